@@ -1,0 +1,71 @@
+"""What a gate decided, and what a whole run came to: plain data, for the terminal and the report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+# Every status, worst first, with its tone. A test fails exactly when its verdict's tone is "bad".
+TONES = {
+    "regressed": "bad",
+    "over ceiling": "bad",
+    "invalid": "bad",
+    "crashed": "bad",
+    "missing baseline": "bad",
+    "corrupt baseline": "bad",
+    "newer format": "bad",
+    "expired": "bad",
+    "mismatch": "bad",
+    "inconclusive": "notice",
+    "improved": "notice",
+    "updated": "notice",
+    "no comparable baseline": "neutral",
+    "not judged": "neutral",
+    "passed": "good",
+    "unchanged": "good",
+}
+
+
+@dataclass
+class Comparison:
+    """One quantity over its baseline. It regresses when `ratio` is clearly above `limit`."""
+
+    name: str
+    ratio: float
+    limit: float
+    interval: tuple[float, float] | None = None
+    seeds: list[int] = field(default_factory=list)
+    old: list[float] = field(default_factory=list)
+    new: list[float] = field(default_factory=list)
+
+
+@dataclass
+class Verdict:
+    test: str
+    gate: str
+    status: str = "crashed"  # Until the gate gets as far as a decision.
+    summary: str = "the test ended before the gate reached a verdict"
+    details: list[str] = field(default_factory=list)
+    device: str = ""
+    baseline: str = ""
+    comparisons: list[Comparison] = field(default_factory=list)
+    measured: dict[str, float] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Verdict":
+        return cls(**{**fields, "comparisons": [Comparison(**each) for each in fields["comparisons"]]})
+
+    @property
+    def tone(self) -> str:
+        return TONES[self.status]
+
+
+@dataclass
+class Run:
+    exit_status: int = 0
+    outcomes: dict[str, int] = field(default_factory=dict)
+    verdicts: list[Verdict] = field(default_factory=list)
+    other_failures: dict[str, str] = field(default_factory=dict)
+    unused_baselines: list[str] = field(default_factory=list)
+
+    def worst_first(self) -> list[Verdict]:
+        return sorted(self.verdicts, key=lambda verdict: (list(TONES).index(verdict.status), verdict.test))
