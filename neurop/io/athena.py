@@ -41,7 +41,7 @@ def read_coefficients(path: PathLike) -> np.ndarray:
     for where, line in lines:
         cells = _cells(line.partition("#")[0], where)
         if not rows and not _is_data(cells):  # A title or the header, which athena writes as a comment.
-            columns = _named_columns(cells or _cells(line.replace("#", ""), where)) or columns
+            columns = _named_columns(cells) or _named_columns(_cells(line.lstrip("#"), where)) or columns
             continue
         if not cells:
             continue

@@ -1,0 +1,252 @@
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+from numpy.testing import assert_array_equal
+
+from neurop.errors import InputError
+from neurop.grid import coordinates
+from neurop.io.fields import read_fields, to_layout
+
+
+def noise(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+@pytest.fixture
+def read(write_arrays):
+    """Read `a` as the input and, if given, `u` as the target, from a file that also holds `more`."""
+
+    def write_and_read(a, u=None, more=None, **options):
+        path = write_arrays("plain.npz", a=a, **({} if u is None else {"u": u}), **more or {})
+        return read_fields(path, "a", None if u is None else "u", **options)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int16, np.float32, np.float64])
+def test_every_format_gives_the_same_fields(write_arrays, file_kind, dtype):
+    a, u = (noise(5, 6, 8) * 2).round().astype(dtype), noise(5, 6, 8, 3)
+    fields = read_fields(write_arrays(file_kind, a=a, u=u), "a", "u", stride=2, limit=4)
+    assert_array_equal(fields.inputs, a[:4, None, ::2, ::2].astype(np.float32), strict=True)
+    assert_array_equal(fields.targets, u[:4, ::2, ::2].transpose(0, 3, 1, 2), strict=True)
+    assert fields.inputs.flags.c_contiguous
+    assert fields.targets.flags.c_contiguous
+    assert "4 of 5 samples" in fields.describe()
+    assert "grid: 3 x 4, periodic (the default" in fields.describe()
+
+
+def test_a_large_array_in_fortran_order(read):
+    assert_array_equal(read(np.asfortranarray(noise(300, 3, 70))).inputs[:, 0], noise(300, 3, 70))
+
+
+@pytest.mark.parametrize(
+    ("input_shape", "target_shape", "options", "layouts", "read_shape"),
+    [
+        ((4, 8), (4, 8), {}, "nx,nx", (4, 1, 8)),
+        ((4, 6, 8), (4, 6, 8), {}, "nyx,nyx", (4, 1, 6, 8)),
+        ((4, 8, 8), (4, 1, 8, 8), {}, "nyx,ncyx", (4, 1, 8, 8)),
+        ((4, 6, 8, 2), (4, 6, 8), {}, "nyxc,nyx", (4, 1, 6, 8)),
+        ((4, 5, 6, 8), (4, 2, 5, 6, 8), {}, "nzyx,nczyx", (4, 2, 5, 6, 8)),
+        ((4, 5, 6, 8), (4, 5, 6, 8), {"layout": "nzyx"}, "nzyx,nzyx", (4, 1, 5, 6, 8)),
+        ((4, 5, 6, 8), (4, 5, 6, 8), {"dimensions": 3}, "nzyx,nzyx", (4, 1, 5, 6, 8)),
+        ((4, 1, 6, 8), (4, 1, 6, 8), {"dimensions": 2}, "ncyx,ncyx", (4, 1, 6, 8)),
+        ((4, 2, 6, 8), (4, 3, 6, 8), {"dimensions": 2}, "ncyx,ncyx", (4, 3, 6, 8)),
+        ((4, 6, 8), (4, 6, 8, 3), {"layout": "NYXC"}, "nyx,nyxc", (4, 3, 6, 8)),
+        ((8, 4), (4, 3, 8), {"layout": "xn, ncx"}, "xn,ncx", (4, 3, 8)),
+        ((4, 6, 8), (4, 6, 8), {"layout": "nxy"}, "nxy,nxy", (4, 1, 8, 6)),
+    ],
+)
+def test_layouts_and_back(read, input_shape, target_shape, options, layouts, read_shape):
+    fields = read(noise(*input_shape), noise(*target_shape), **options)
+    assert f"{fields.input_layout},{fields.target_layout}" == layouts
+    assert fields.targets.shape == read_shape
+    assert_array_equal(to_layout(fields.inputs, fields.input_layout), noise(*input_shape), strict=True)
+    assert_array_equal(to_layout(fields.targets, fields.target_layout), noise(*target_shape), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("input_shape", "target_shape", "options", "cause"),
+    [
+        ((4, 1, 8, 8), (4, 1, 8, 8), {}, "not clear; name them with --layout"),
+        ((8,), (8,), {}, "not clear; name them with --layout"),
+        ((), (), {}, "not clear; name them with --layout"),
+        ((4, 8, 8), (4, 8, 8, 8), {}, "ambiguous; choose --layout nyx,ncyx or nyx,nyxc"),
+        ((4, 2, 6, 8), (4, 2, 6, 8), {"dimensions": 2}, "ambiguous; choose --layout ncyx or nyxc"),
+        ((4, 8), (4, 8), {"dimensions": 2}, "model with 2 grid axes"),
+        ((4, 8), (4, 8), {"dimensions": 2, "layout": "nx"}, "model has 2 grid axes"),
+        ((4, 8), (5, 8), {"limit": 2}, "sample counts differ: 4 and 5"),
+        ((4, 6, 8), (4, 8, 6), {}, "grids differ: 6 x 8 and 8 x 6"),
+        ((4, 8), (4, 5, 8), {}, "--layout, or use --trajectories"),
+        ((4, 1, 8), (4, 1, 8), {}, "axis of one point; .* --layout"),
+        ((4, 8), (4, 8), {"layout": "nyx"}, "one letter for each axis"),
+        *[
+            ((4, 8), (4, 8), {"layout": bad}, "must be one layout")
+            for bad in ("", "nxx", "bx", "nc", "nx,nx,nx")
+        ],
+        ((4, 8), (4, 8), {"trajectories": True}, "--layout, such as ntx"),
+        ((4, 8), (4, 8), {"trajectories": True, "layout": "nx"}, "no time axis"),
+        ((4, 2, 8), (4, 5, 3, 8), {"layout": "ncx,ntcx"}, "channel counts .* differ: 2 and 3"),
+        ((4, 3, 8), (4, 5, 8), {"trajectories": True}, "the input has several frames"),
+        ((4, 1, 8), (4, 1, 8), {"trajectories": True}, "needs a frame after the initial state"),
+        ((0, 8), (0, 8), {}, "'a' is empty"),
+        ((4, 8), (4, 8), {"stride": 0}, "--stride must be"),
+        ((4, 8), (4, 8), {"limit": -1}, "--limit must be"),
+        ((4, 8), (4, 8), {"grid": "cells"}, "unknown grid kind"),
+        ((4, 9), (4, 9), {"stride": 2}, "use one of 1, 3, or --grid nodes"),
+        ((4, 8), (4, 8), {"stride": 2, "grid": "nodes"}, "7 cells .* use one of 1, 7$"),
+        ((4, 8), (4, 8), {"stride": 8}, "use one of 1, 2, 4$"),
+    ],
+)
+def test_what_is_unclear_is_refused(read, input_shape, target_shape, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(np.asarray(noise(*input_shape)), np.asarray(noise(*target_shape)), **options)
+
+
+def test_to_layout_never_drops_real_channels():
+    with pytest.raises(InputError, match="does not fit the layout nyx"):
+        to_layout(noise(4, 2, 6, 8), "nyx")
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"), [(np.nan, "NaN"), (-np.inf, "infinity"), (1e39, "a value too large for float32")]
+)
+def test_the_first_bad_sample_is_named(write_arrays, file_kind, value, cause):
+    u = noise(8, 6).astype(float)
+    u[2, 3] = u[1, 5] = value
+    path = write_arrays(file_kind, a=noise(8, 6), u=u)
+    with pytest.raises(InputError, match=f"{file_kind}: 'u' has {cause} in sample 3 "):
+        read_fields(path, "a", "u", layout="xn")
+    assert len(read_fields(path, "a", "u", layout="xn", limit=3).targets) == 3
+
+
+def test_only_a_channel_that_underflows_throughout_is_refused(read):
+    a = np.zeros((4, 3, 8))
+    a[0, 1, :2] = 1e-60, 1
+    assert read(a, layout="ncx").inputs.sum() == 1
+    a[:, 2] = -1e-60
+    with pytest.raises(InputError, match="channel 2 is too small for float32"):
+        read(a, layout="ncx")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cause"),
+    [(complex, "complex"), (str, "text"), (object, "objects"), ("M8[s]", "values of type")],
+)
+def test_other_types_are_refused(read, dtype, cause):
+    with pytest.raises(InputError, match=f"'a' holds {cause}"):
+        read(np.ones((4, 8), int).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("values", "attributes", "cause"),
+    [
+        (np.ones((4, 8), "u2"), {"MATLAB_class": np.bytes_("char")}, "holds text"),
+        (np.ones((4, 8), "u4"), {"MATLAB_class": np.bytes_("string")}, "holds objects"),
+        (np.ones((4, 8), [("real", "f8"), ("imag", "f8")]), {"MATLAB_class": np.bytes_("double")}, "complex"),
+        (np.uint64([0, 8]), {"MATLAB_class": np.bytes_("double"), "MATLAB_empty": 1}, "is empty"),
+    ],
+)
+def test_matlab73_types_that_look_like_numbers(write_arrays, values, attributes, cause):
+    path = write_arrays("plain.h5", a=values)
+    with h5py.File(path, "a") as file:
+        file["a"].attrs.update(attributes)
+    with pytest.raises(InputError, match=cause):
+        read_fields(path, "a")
+
+
+@pytest.mark.parametrize("layout", ["ntx", "nxt", "ntyx", "ntcx", "nyxtc"])
+@pytest.mark.parametrize("first_frame", [0, 1])
+def test_trajectories_begin_with_the_input(read, layout, first_frame):
+    whole = noise(4, 5, 2 if "c" in layout else 1, *(6, 8)["y" not in layout :])
+    initial, target = (
+        to_layout(whole[:, 0], layout.replace("t", "")),
+        to_layout(whole[:, first_frame:], layout),
+    )
+    options = {"trajectories": True} if layout in ("ntx", "ntyx") else {"layout": layout}
+    fields = read(initial, target, stride=2, **options)
+    expected = whole[..., ::2, ::2] if "y" in layout else whole[..., ::2]
+    assert_array_equal(fields.targets, expected, strict=True)
+    assert_array_equal(fields.inputs, expected[:, 0], strict=True)
+    assert fields.target_starts_with_input == (first_frame == 0)
+    assert ("put before the target" in fields.describe()) == (first_frame == 1)
+
+
+def test_an_input_shifted_by_one_frame(read):
+    whole = noise(4, 5, 8)
+    assert_array_equal(read(whole[:, :-1], whole[:, 1:], trajectories=True).targets, whole[:, :, None])
+
+
+@pytest.mark.parametrize(("dimensions", "expected"), [(1, np.s_[:, :1]), (2, np.s_[:, None])])
+def test_without_a_target_the_model_tells_states_from_trajectories(read, dimensions, expected):
+    fields = read(noise(4, 6, 8), trajectories=True, dimensions=dimensions)
+    assert_array_equal(fields.inputs, noise(4, 6, 8)[expected], strict=True)
+    assert fields.targets is None
+
+
+def test_pdebench_darcy(write_arrays):
+    axes = dict.fromkeys(["x-coordinate", "y-coordinate"], np.float32(coordinates(8, "centres")))
+    path = write_arrays("plain.h5", nu=noise(4, 8, 8), tensor=noise(4, 1, 8, 8), **axes)
+    fields = read_fields(path, "nu", "tensor", stride=2)
+    assert (fields.grid, fields.target_layout) == ("centres", "ncyx")
+    assert_array_equal(fields.targets, noise(4, 1, 8, 8)[..., ::2, ::2])
+    assert "half a stored cell" in fields.describe()
+    assert read_fields(path, "tensor").input_layout == "ncyx"
+
+
+def test_pdebench_in_one_dimension(write_arrays):
+    axes = {
+        "x-coordinate": np.float32(2 * coordinates(16, "centres") - 1),
+        "t-coordinate": np.arange(202) / 100,
+    }
+    path = write_arrays("plain.h5", tensor=noise(3, 201, 16), **axes)
+    with pytest.raises(InputError, match="use --trajectories"):
+        read_fields(path, "tensor", "tensor")
+    fields = read_fields(path, "tensor", "tensor", trajectories=True)
+    assert_array_equal(fields.targets, noise(3, 201, 16)[:, :, None])
+    assert (fields.grid, fields.inputs.shape) == ("centres", (3, 1, 16))
+    assert "201 frames; the target starts with the input; t-coordinate steps by 0.01" in fields.describe()
+
+
+@pytest.mark.parametrize("kind", ["nodes", "periodic", "centres"])
+@pytest.mark.parametrize("domain", [(0, 1), (-1, 1), (0, 2 * np.pi), (-np.pi, np.pi), (0, 20), (0, 0.003)])
+def test_the_grid_kind_comes_from_the_coordinates(read, kind, domain):
+    for points in 9, 16, 50, 101, 421, 4096:
+        x = np.float32(domain[0] + (domain[1] - domain[0]) * coordinates(points, kind))
+        assert read(noise(2, points), more={"x-coordinate": x}).grid == kind, points
+
+
+def test_odd_coordinates(read):
+    uneven = {"x-coordinate": np.linspace(0, 1, 8) ** 2}
+    with pytest.raises(InputError, match="'x-coordinate' is not evenly spaced"):
+        read(noise(4, 8), more=uneven)
+    assert read(noise(4, 8), more=uneven, grid="nodes").grid == "nodes"
+    assert "fits no grid axis" in read(noise(4, 6), more=uneven).describe()
+    with pytest.raises(InputError, match="different kinds of grid"):
+        read(noise(4, 6, 8), more={"x": coordinates(8, "nodes"), "y": coordinates(6, "centres")})
+    assert "no stored coordinates" in read(noise(1, 8), more={"y": noise(1, 8)}).describe()
+
+
+@pytest.mark.parametrize(("kind", "points"), [("nodes", 13), ("periodic", 12), ("centres", 12)])
+def test_a_stride_keeps_the_points_of_a_coarser_grid(read, kind, points):
+    kept = read(coordinates(points, kind)[None], grid=kind, stride=3).inputs.ravel()
+    np.testing.assert_allclose(kept, coordinates(points // 3 + (kind == "nodes"), kind), atol=1e-7)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "pt"])
+@pytest.mark.parametrize("problem", ["darcy", "burgers"])
+def test_neuraloperators_files(outside_data, problem, suffix):
+    if suffix == "pt":
+        pytest.importorskip("torch")
+    stem = outside_data / f"neuraloperator/{problem}_test_16"
+    fields = read_fields(f"{stem}.{suffix}", "x", "y", trajectories=problem == "burgers")
+    with np.load(f"{stem}.npz") as file:
+        assert_array_equal(fields.inputs[:, 0], file["x"].astype(np.float32))
+        assert_array_equal(to_layout(fields.targets, fields.target_layout), file["y"].astype(np.float32))
+
+
+def test_a_file_that_matlab_wrote(outside_data):
+    path = outside_data / "lno/reaction_diffusion.mat"
+    fields = read_fields(path, "f_test", "u_test")
+    assert_array_equal(fields.targets[:, 0], scipy.io.loadmat(path)["u_test"].astype(np.float32))
+    assert fields.grid == "nodes"
