@@ -90,7 +90,7 @@ def settle(
         ]
         if not all(options):
             examples = "ntx, nxt or ntcyx" if trajectories else "nx, ncyx, nyxc or nzyx"
-            fault = f"do not fit a model with {dimensions} grid axes" if dimensions else "are not clear"
+            fault = f"do not fit a {dimensions}-D model" if dimensions else "are not clear"
             raise InputError(f"{what}: the axes {fault}; name them with --layout, such as {examples}")
     readings = list(itertools.product(*options))
     fitting = [each for each in readings if not _conflict(shapes, each, trajectories, dimensions)]
@@ -103,7 +103,8 @@ def settle(
     rivals = [each for each in fitting if list(map(_ordered, each)) == list(map(_ordered, fitting[0]))]
     if len(rivals) > 1:
         choices = " or ".join(",".join(dict.fromkeys(each)) for each in rivals)
-        raise InputError(f"{what}: the channel axis is ambiguous; choose --layout {choices}")
+        premise = f"for a {dimensions}-D model, " if dimensions else ""
+        raise InputError(f"{what}: {premise}the channel axis is ambiguous; choose --layout {choices}")
     return fitting[0]
 
 
@@ -152,7 +153,7 @@ def _conflict(
     if min(grid_shape(shapes[0], layouts[0])) < 2:
         return f"{read_as} the grid {grids[0]} has an axis of one point; {cure}"
     if dimensions and len(grid_axes(layouts[0])) != dimensions:
-        return f"{read_as} the grid is {grids[0]}, but the model has {dimensions} grid axes"
+        return f"{read_as} the grid is {grids[0]}, but the model is {dimensions}-D"
     if trajectories and len(shapes) == 2 and "t" not in last:
         return f"{read_as} the target has no time axis, which trajectories need; put a t in --layout"
     if trajectories and first["c"] != last["c"]:
