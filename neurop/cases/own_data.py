@@ -1,0 +1,152 @@
+"""Training on a user's own fields or trajectories, and using the model afterwards."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurop.cases.heat import draw_rollouts
+from neurop.cases.learning import FieldRecipe, forecast, learn_trajectories
+from neurop.cases.recipe import Outcome, costs, prefixed
+from neurop.errors import InputError, NumericalError
+from neurop.io.fields import Fields
+from neurop.metrics import error_summary, relative_errors, rollout_summary
+from neurop.models import count_parameters
+from neurop.training import Checkpoint, predict
+
+# For each number of grid axes: as many modes as this, where the grid has room for them.
+MOST_MODES = {1: 16, 2: 12, 3: 6}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnData(FieldRecipe):
+    """The defaults assume nothing of the physics. Empty `modes` are chosen from the grid."""
+
+    epochs: int = 30
+    batch_size: int = 16
+    width: int = 24
+    modes: tuple[int, ...] = ()
+    validation_fraction: float = 0.1
+    window: int = 1
+    hold_boundary: bool = False
+
+    def for_grid(self, shape: tuple[int, ...]) -> "OwnData":
+        return replace(
+            self, modes=self.modes or tuple(max(1, min(MOST_MODES[len(shape)], n // 2)) for n in shape)
+        )
+
+    def train(self, fields: Fields, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
+        inputs, targets = fields.inputs, _targets(fields)
+        shape = inputs.shape[2:]
+        recipe = self.for_grid(shape)
+        unused = (
+            ("log_input", "zero_boundary", "symmetries", "loss")
+            if fields.trajectories
+            else ("window", "hold_boundary")
+        )
+        for name in unused:
+            if getattr(self, name) != getattr(OwnData, name):
+                raise InputError(
+                    f"{name} does not apply {'to' if fields.trajectories else 'without'} trajectories"
+                )
+        channels = inputs.shape[1], targets.shape[-len(shape) - 1]
+        network = recipe.fno(channels, len(shape), fields.grid, seed, zero_boundary=self.zero_boundary)
+
+        kept, held = self.split(len(inputs), seed)
+        options = {"seed": seed, "checkpoint": checkpoint}
+        if fields.trajectories:
+            options |= {"window": self.window, "hold_boundary": self.hold_boundary}
+            result = learn_trajectories(
+                recipe, network, targets[kept], targets[held] if len(held) else None, **options
+            )
+        else:
+            validation = (inputs[held], targets[held]) if len(held) else None
+            result = recipe.learn_fields(network, (inputs[kept], targets[kept]), validation, **options)
+
+        about = {
+            "grid": fields.grid,
+            "input_layout": fields.input_layout,
+            "target_layout": fields.target_layout,
+        }
+        if fields.trajectories:
+            about |= {"steps": targets.shape[1] - 1, "hold_boundary": self.hold_boundary}  # type: ignore[dict-item]
+            about |= {"target_starts_with_input": fields.target_starts_with_input}  # type: ignore[dict-item]
+        if not len(held):
+            return Outcome(costs(result), {"": result}, about=about)
+        scored = evaluate(result.model, replace(fields, inputs=inputs[held], targets=targets[held]), about)
+        errors = {
+            name.removeprefix("test_"): value
+            for name, value in scored.metrics.items()
+            if name != "parameters"
+        }
+        return Outcome(costs(result) | prefixed("validation", errors), {"": result}, scored.draw, about=about)
+
+    def split(self, samples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices that train and that validate. They are random, as files are often sorted."""
+        held = math.ceil(round(samples * self.validation_fraction, 6))
+        if held >= samples:
+            raise InputError(
+                f"validation_fraction={self.validation_fraction} leaves none of the {samples} samples to train on"
+            )
+        order = np.argsort(np.random.PCG64(seed).random_raw(samples))
+        return np.sort(order[held:]), np.sort(order[:held])
+
+
+def fingerprint(fields: Fields) -> str:
+    """Tells whether a resumed run has the same data."""
+    digest = hashlib.sha256(f"{fields.grid} {fields.inputs.shape} {_targets(fields).shape}".encode())
+    for array in (fields.inputs, _targets(fields)):
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:16]
+
+
+def apply(model: Any, inputs: np.ndarray, about: dict[str, Any], steps: int | None = None) -> np.ndarray:
+    """The model's fields, or with `steps` its trajectories from the inputs on."""
+    if steps is None:
+        prediction = predict(model, inputs)
+    else:
+        prediction = forecast(model, inputs, steps, hold_boundary=about.get("hold_boundary", False))
+    finite = np.isfinite(prediction).reshape(len(prediction), -1).all(axis=1)
+    if not finite.all():
+        raise NumericalError(
+            f"the prediction for sample {np.argmin(finite)} is not finite; is it like the training data?"
+        )
+    return prediction
+
+
+def evaluate(model: Any, fields: Fields, about: dict[str, Any] | None = None) -> Outcome:
+    """Score a model on fields at any resolution; trajectories are rolled out from their first frame."""
+    targets = _targets(fields)
+    prediction = apply(
+        model, fields.inputs, about or {}, targets.shape[1] - 1 if fields.trajectories else None
+    )
+    if prediction.shape != targets.shape:
+        raise InputError(
+            f"the model gives {prediction.shape[1]} channel(s), but the target has {targets.shape[1]}"
+        )
+    metrics: dict[str, float] = {"parameters": count_parameters(model)}
+    if fields.trajectories:
+        # Each trajectory's predicted frames count as one function; the given frame is left out.
+        frames = (part[:, 1:].reshape(len(part), -1, *part.shape[3:]) for part in (prediction, targets))
+        metrics |= prefixed("test", error_summary(*frames, grid=fields.grid)) | rollout_summary(
+            prediction, targets
+        )
+        return Outcome(metrics, {}, lambda folder: draw_rollouts(folder, targets, {"model": prediction}))
+
+    def draw(folder: Path) -> None:
+        from neurop.report import figures
+
+        figures.field_errors(
+            folder, fields.inputs, targets, prediction, relative_errors(prediction, targets, fields.grid)
+        )
+
+    return Outcome(metrics | prefixed("test", error_summary(prediction, targets, fields.grid)), {}, draw)
+
+
+def _targets(fields: Fields) -> np.ndarray:
+    if fields.targets is None:
+        raise InputError("these fields have no targets; read them with a target key")
+    return fields.targets

@@ -1,0 +1,70 @@
+"""Comparing `heat-reference` with the output of athena's Fortran program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from neurop.cases.heat import REFERENCE, HeatReference
+from neurop.errors import InputError
+from neurop.files import PathLike
+from neurop.io.athena import read_benchmark
+from neurop.metrics import rollout_summary
+
+STRICT_EPOCHS = 50
+STRICT_LIMIT = 2e-5
+# Rounding differences grow with training: two Fortran builds differ by 4.4e-3 after 600 epochs.
+WIDE_LIMIT = 1e-2
+
+
+@dataclass(frozen=True)
+class Parity:
+    """The largest absolute differences from the Fortran run's final states, and each side's own error."""
+
+    reference_difference: float
+    predicted_difference: float
+    predicted_limit: float
+    error: float
+    fortran_error: float
+    persistence_error: float
+
+    @property
+    def holds(self) -> bool:
+        return self.reference_difference <= STRICT_LIMIT and self.predicted_difference <= self.predicted_limit
+
+    def __str__(self) -> str:
+        return (
+            f"reference state: largest difference {self.reference_difference:.2e} (limit {STRICT_LIMIT:.0e})\n"
+            f"predicted state: largest difference {self.predicted_difference:.2e} (limit {self.predicted_limit:.0e})\n"
+            f"final error: {self.error:.4%} here, {self.fortran_error:.4%} in Fortran, "
+            f"{self.persistence_error:.4%} for persistence\n"
+        ) + (
+            "parity holds"
+            if self.holds
+            else "MISMATCH: are --seed and --set epochs, hidden and modes the Fortran run's?"
+        )
+
+
+def check_parity(
+    path: PathLike,
+    seed: int | None = None,
+    changes: Mapping[str, Any] | None = None,
+    recipe: HeatReference = REFERENCE,
+) -> Parity:
+    """Train here and compare. The file gives the number of points, but no other setting."""
+    fortran = read_benchmark(path)
+    points = len(fortran.reference)
+    recipe = recipe.updated({"points": points}).updated(changes or {})
+    if recipe.points != points:
+        raise InputError(f"{path} holds a state of {points} points, but points={recipe.points}")
+    _, predicted, truth = recipe.train(recipe.default_seed if seed is None else seed)
+    errors = rollout_summary(predicted, truth)
+    return Parity(
+        float(np.abs(truth[0, -1, 0] - fortran.reference).max()),
+        float(np.abs(predicted[0, -1, 0] - fortran.predicted).max()),
+        STRICT_LIMIT if recipe.epochs <= STRICT_EPOCHS else WIDE_LIMIT,
+        errors["final_relative"],
+        fortran.relative_error_percent / 100,
+        errors["persistence_final_relative"],
+    )

@@ -1,0 +1,39 @@
+"""Checks of a model's settings and input, and the field shape that every model works on."""
+
+import math
+from collections.abc import Callable
+from numbers import Integral
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from neurop.errors import InputError
+
+MAX_WEIGHTS = 2**30  # In one model or layer: 4 GiB.
+MAX_DEPTH = 1024
+
+
+def check_weights(*sizes: int) -> None:
+    if math.prod(map(int, sizes)) > MAX_WEIGHTS:
+        raise InputError(f"these sizes need more than the limit of {MAX_WEIGHTS:,} weights; use smaller ones")
+
+
+def check_counts(**counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or count < 1:
+            raise InputError(f"{name} must be a whole number of at least 1, got {count!r}")
+
+
+def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels: int, axes: int) -> Array:
+    """Apply a function of (sample, channel, *grid) to a field with any number of batch axes."""
+    field = jnp.asarray(field)
+    if field.ndim <= axes or field.shape[-axes - 1] != channels:
+        raise InputError(
+            f"the model takes fields (*batch, channels, *grid) with {channels} channel(s) "
+            f"and {axes} grid axes, got shape {field.shape}"
+        )
+    if jnp.iscomplexobj(field):
+        raise InputError("fields must be real; give the real and imaginary parts as two channels")
+    batch, sample = field.shape[: -axes - 1], field.shape[-axes - 1 :]
+    result = function(field.reshape(-1, *sample).astype(jnp.promote_types(field.dtype, jnp.float32)))
+    return result.reshape(*batch, *result.shape[1:])

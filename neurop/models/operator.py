@@ -1,0 +1,119 @@
+"""Lift, blocks and head: the frame that a Fourier or a Laplace layer is set into."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from neurop.chunks import map_chunks
+from neurop.errors import InputError
+from neurop.grid import GridKind, mesh
+from neurop.models.checks import MAX_DEPTH, check_counts, check_weights, over_samples
+
+# Deeper stacks become a loop, which compiles once but copies its activations.
+UNROLLED_BLOCKS = 4
+
+Layer = Callable[[Array], Array]
+
+
+class Pointwise(eqx.Module):
+    """The same affine map of the channels at every point of a (sample, channel, *grid) field."""
+
+    weight: Float[Array, "outputs inputs"]
+    bias: Float[Array, " outputs"]
+
+    def __init__(self, inputs: int, outputs: int, *, key: PRNGKeyArray) -> None:
+        self.weight = jax.random.normal(key, (outputs, inputs)) * math.sqrt(2 / inputs)
+        self.bias = jnp.zeros(outputs)
+
+    def __call__(self, field: Array) -> Array:
+        samples, channels, *grid = field.shape
+        # A matrix for each sample makes this a batched product, for which XLA transposes nothing.
+        weight = jnp.broadcast_to(self.weight, (samples, *self.weight.shape))
+        mixed = jnp.matmul(weight, field.reshape(samples, channels, -1), precision="highest")
+        return (mixed + self.bias[None, :, None]).reshape(samples, -1, *grid)
+
+
+class Block(eqx.Module):
+    """v -> gelu(convolution(v) + W v + b)."""
+
+    convolution: Layer
+    bypass: Pointwise
+
+    def __call__(self, field: Array) -> Array:
+        return jax.nn.gelu(self.convolution(field) + self.bypass(field))
+
+
+class Operator(eqx.Module):
+    """A subclass calls `_build` with the layer that makes it non-local."""
+
+    lift: Pointwise
+    blocks: tuple[Block, ...]
+    hidden: Pointwise
+    output: Pointwise
+    in_channels: int = eqx.field(static=True)
+    out_channels: int = eqx.field(static=True)
+    width: int = eqx.field(static=True)
+    depth: int = eqx.field(static=True)
+    head_width: int = eqx.field(static=True)
+    dimensions: int = eqx.field(static=True)
+    grid: GridKind = eqx.field(static=True)
+    coordinates: bool = eqx.field(static=True)
+    zero_boundary: bool = eqx.field(static=True)
+
+    def _build(self, convolution: Callable[[PRNGKeyArray], Layer], key: PRNGKeyArray) -> None:
+        check_counts(in_channels=self.in_channels, out_channels=self.out_channels)
+        check_counts(width=self.width, depth=self.depth, head_width=self.head_width)
+        if self.depth > MAX_DEPTH:
+            raise InputError(f"depth is limited to {MAX_DEPTH}, got {self.depth}")
+        outline = jax.eval_shape(convolution, key)
+        check_weights(self.depth, sum(leaf.size for leaf in jax.tree.leaves(outline)))
+        check_weights(self.head_width + self.in_channels, self.width + self.out_channels)
+        keys = iter(jax.random.split(key, 2 * self.depth + 3))
+        self.lift = Pointwise(
+            self.in_channels + self.coordinates * self.dimensions, self.width, key=next(keys)
+        )
+        self.blocks = tuple(
+            Block(convolution(next(keys)), Pointwise(self.width, self.width, key=next(keys)))
+            for _ in range(self.depth)
+        )
+        self.hidden = Pointwise(self.width, self.head_width, key=next(keys))
+        self.output = Pointwise(self.head_width, self.out_channels, key=next(keys))
+
+    @jax.jit
+    def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
+        return over_samples(
+            lambda batch: map_chunks(self._apply, batch), field, self.in_channels, self.dimensions
+        )
+
+    def _apply(self, field: Array) -> Array:
+        field = self.encode(field)
+        if self.depth <= UNROLLED_BLOCKS:
+            for block in self.blocks:
+                field = block(field)
+        else:
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self.blocks)
+            field, _ = jax.lax.scan(lambda field, block: (block(field), None), field, stacked)
+        return self.decode(field)
+
+    def encode(self, field: Array) -> Array:
+        """The lift of a (sample, channel, *grid) field."""
+        if self.coordinates:
+            positions = jnp.asarray(mesh(field.shape[2:], self.grid), field.dtype)
+            field = jnp.concatenate(
+                [field, jnp.broadcast_to(positions, (len(field), *positions.shape))], axis=1
+            )
+        return self.lift(field)
+
+    def decode(self, field: Array) -> Array:
+        """The head, and the factor 4 x (1 - x) along each axis that makes a zero boundary exact."""
+        field = self.output(jax.nn.gelu(self.hidden(field)))
+        if self.zero_boundary:
+            positions = mesh(field.shape[2:], self.grid)
+            factor = np.prod(4 * positions * (1 - positions), axis=0)[None, None]
+            field = jnp.where(factor > 0, field * factor.astype(field.dtype), 0)
+        return field

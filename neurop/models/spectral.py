@@ -1,0 +1,93 @@
+"""The Fourier layer."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from neurop.errors import InputError
+from neurop.grid import GridKind, check_kind
+from neurop.models import transform
+from neurop.models.checks import check_counts, check_weights, over_samples
+
+MAX_PADDING = 16
+
+
+def check_modes(modes: Sequence[int]) -> tuple[int, ...]:
+    if not isinstance(modes, Sequence) or not modes:
+        raise InputError(f"modes needs one entry for each grid axis, such as (12, 12), got {modes!r}")
+    for count in modes:
+        check_counts(modes=count)
+    return tuple(map(int, modes))
+
+
+def mix_channels(
+    spectrum: Float[Array, "*frequencies 2 sample inputs"],
+    weight: Float[Array, "*frequencies inputs 2 outputs"],
+) -> Float[Array, "*frequencies 2 sample outputs"]:
+    """One complex matrix product for each frequency, as a single real one: XLA's complex ones are slow."""
+    *frequencies, _, samples, inputs = spectrum.shape
+    outputs = weight.shape[-1]
+    parts = jnp.matmul(
+        spectrum.reshape(-1, 2 * samples, inputs),
+        weight.reshape(-1, inputs, 2 * outputs),
+        precision="highest",
+    ).reshape(-1, 2, samples, 2, outputs)
+    real, imaginary = parts[:, 0, :, 0] - parts[:, 1, :, 1], parts[:, 0, :, 1] + parts[:, 1, :, 0]
+    return jnp.stack([real, imaginary], axis=1).reshape(*frequencies, 2, samples, outputs)
+
+
+class SpectralConv(eqx.Module):
+    """A convolution given by one complex matrix for each low frequency: y = F^-1 (R . F x).
+
+    `modes` has an entry for each grid axis: m keeps frequencies -m..m-1, and 0..m-1 on the last axis.
+    The field counts as zero over a further `padding` times the domain, so that opposite edges do not meet.
+    `weight` is (*frequencies, in_channels, 2, out_channels), with real and imaginary parts on the 2.
+    """
+
+    weight: Array
+    in_channels: int = eqx.field(static=True)
+    out_channels: int = eqx.field(static=True)
+    modes: tuple[int, ...] = eqx.field(static=True)
+    grid: GridKind = eqx.field(static=True)
+    padding: float = eqx.field(static=True)
+    method: transform.Method = eqx.field(static=True)
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        modes: Sequence[int],
+        *,
+        key: PRNGKeyArray,
+        grid: GridKind = "periodic",
+        padding: float = 0.0,
+        method: transform.Method = "auto",
+    ) -> None:
+        check_counts(in_channels=in_channels, out_channels=out_channels)
+        check_kind(grid)
+        if not 0 <= padding <= MAX_PADDING:
+            raise InputError(f"padding is a fraction of the domain, from 0 to {MAX_PADDING}, got {padding}")
+        if method not in get_args(transform.Method):
+            raise InputError(f"unknown method {method!r}; use one of {', '.join(get_args(transform.Method))}")
+        self.in_channels, self.out_channels, self.modes = in_channels, out_channels, check_modes(modes)
+        self.grid, self.padding, self.method = grid, padding, method
+        frequencies = (*(2 * count for count in modes[:-1]), modes[-1])
+        check_weights(*frequencies, in_channels, 2, out_channels)
+        self.weight = jax.random.normal(key, (*frequencies, in_channels, 2, out_channels)) / in_channels
+
+    @jax.jit
+    def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
+        return over_samples(self._convolve, field, self.in_channels, len(self.modes))
+
+    def _convolve(self, field: Array) -> Array:
+        axes = transform.plan(field.shape[2:], self.modes, self.grid, self.padding)
+        if transform.uses_fft(axes, self.method):
+            return transform.fft_synthesis(
+                mix_channels(transform.fft_analysis(field, axes), self.weight), axes
+            )
+        spectrum = transform.matrix_analysis(field, axes)
+        return transform.matrix_synthesis(mix_channels(spectrum, self.weight), axes)

@@ -1,0 +1,168 @@
+"""The truncated Fourier transform and its inverse, by matrix products or by FFT.
+
+A field is (sample, channel, *grid). Its spectrum is real, (*frequencies, 2, sample, channel), with the real
+and imaginary parts on the axis of size 2. Frequencies run over -m..m-1, and 0..m-1 on the last axis.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from neurop.errors import InputError
+from neurop.grid import GridKind, quadrature, spacing
+
+Method = Literal["auto", "matrix", "fft"]
+
+# An FFT's cost for each point and halving, in a matrix product's multiply-adds (measured on a CPU).
+FFT_COST = 18
+
+
+@dataclass(frozen=True)
+class Axis:
+    points: int
+    modes: int
+    period: float  # In grid spacings; not a whole number in general.
+    kind: GridKind
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Quadrature weights that turn a sum into the mean over one period."""
+        return quadrature((self.points,), self.kind) / spacing(self.points, self.kind) / self.period
+
+    @property
+    def multiplicity(self) -> np.ndarray:
+        """On the last axis, a frequency stands for its negative too, unless the two coincide."""
+        frequencies = np.arange(self.modes)
+        return np.where((frequencies == 0) | (2 * frequencies == self.period), 1.0, 2.0)
+
+    def angles(self, frequencies: np.ndarray) -> np.ndarray:
+        # A convolution sees only distances, so every kind of grid may start at 0.
+        return np.outer(frequencies, np.arange(self.points)) * (2 * np.pi / self.period)
+
+
+def plan(shape: tuple[int, ...], modes: tuple[int, ...], kind: GridKind, padding: float) -> list[Axis]:
+    """The axes of a transform whose period is 1 + `padding` times the domain."""
+    ends = kind == "nodes"
+    needed = [2 * m for m in modes[:-1]] + [2 * modes[-1] - 2]
+    smallest = [max(1, math.ceil(round(period / (1 + padding), 9))) + ends for period in needed]
+    if any(points < least for points, least in zip(shape, smallest, strict=True)):
+        raise InputError(
+            f"modes={modes} needs a grid of at least {' x '.join(map(str, smallest))}, "
+            f"got {' x '.join(map(str, shape))}; use fewer modes or a finer grid"
+        )
+    return [Axis(n, m, round((n - ends) * (1 + padding), 9), kind) for n, m in zip(shape, modes, strict=True)]
+
+
+def uses_fft(axes: list[Axis], method: Method) -> bool:
+    possible = all(axis.period % 1 == 0 for axis in axes)
+    if method == "fft" and not possible:
+        raise InputError("an FFT needs a padding of a whole number of points; use method='auto'")
+    if method != "auto":
+        return method == "fft"
+    # Both ways take the last axis first, and each axis shrinks the work of those that follow.
+    matrix, fft, share = 0.0, 0.0, 1.0
+    for axis in reversed(axes):
+        matrix += share * 2 * axis.modes
+        fft += share * FFT_COST * math.log2(axis.period) * axis.period / axis.points
+        share *= 2 * axis.modes / axis.points
+    return possible and fft < matrix
+
+
+def along(values: np.ndarray, axis: int, array: Array) -> Array:
+    """`values`, ready to be broadcast along one axis of `array`."""
+    shape = [1] * array.ndim
+    shape[axis] = -1
+    return jnp.asarray(values.reshape(shape), jnp.finfo(array.dtype).dtype)
+
+
+def contract(left: Array, right: Array, left_axis: int, right_axis: int) -> Array:
+    """A product of two matrices. The precision is pinned because GPUs lower it by default."""
+    return jax.lax.dot_general(left, right, (((left_axis,), (right_axis,)), ((), ())), precision="highest")
+
+
+def _table(axis: Axis, last: bool) -> np.ndarray:
+    """Real basis functions, one a row.
+
+    The last axis has cos and -sin for each frequency. The others have Hartley's cos + sin for -m..m, which
+    holds the same information as the complex exponentials for a quarter of the work.
+    """
+    if last:
+        angles = axis.angles(np.arange(axis.modes))
+        return np.stack([np.cos(angles), -np.sin(angles)], axis=1).reshape(-1, axis.points)
+    angles = axis.angles(np.arange(-axis.modes, axis.modes + 1))
+    return np.cos(angles) + np.sin(angles)
+
+
+def _hartley(spectrum: Array, axis: int, sign: int) -> Array:
+    """Change from Hartley to Fourier coefficients along an axis (sign -1), or back (+1)."""
+    mirrored = jnp.flip(spectrum, axis)
+    even, odd = spectrum + mirrored, spectrum - mirrored
+    times_i = jnp.flip(odd, -2) * along(np.array([-sign, sign]), -2, odd)
+    return (even + times_i) / 2
+
+
+def matrix_analysis(field: Array, axes: list[Axis]) -> Array:
+    # Each product takes the last axis and puts its frequencies first, so nothing is ever transposed.
+    spectrum = field
+    for index, axis in enumerate(reversed(axes)):
+        table = jnp.asarray(_table(axis, last=index == 0) * axis.weights, field.dtype)
+        spectrum = contract(table, spectrum.reshape(-1, axis.points), 1, 1)
+    spectrum = spectrum.reshape(*(2 * axis.modes + 1 for axis in axes[:-1]), axes[-1].modes, 2, -1)
+    for index in range(len(axes) - 1):
+        spectrum = jax.lax.slice_in_dim(_hartley(spectrum, index, -1), 0, -1, axis=index)
+    return spectrum.reshape(*spectrum.shape[:-1], *field.shape[:2])
+
+
+def matrix_synthesis(spectrum: Array, axes: list[Axis]) -> Array:
+    field = spectrum.reshape(*spectrum.shape[:-2], -1)
+    field = jnp.pad(field, [(0, 1)] * (len(axes) - 1) + [(0, 0)] * 3)
+    for index in range(len(axes) - 1):
+        field = _hartley(field, index, +1)
+    tables = [_table(axis, last=False) for axis in axes[:-1]]
+    tables.append(_table(axes[-1], last=True) * axes[-1].multiplicity.repeat(2)[:, None])
+    for table in tables:
+        field = contract(field.reshape(len(table), -1), jnp.asarray(table, field.dtype), 0, 0)
+    return field.reshape(*spectrum.shape[-2:], *(axis.points for axis in axes))
+
+
+def fft_analysis(field: Array, axes: list[Axis]) -> Array:
+    spectrum = field
+    for index, axis in reversed(list(enumerate(axes, start=2))):
+        period = int(axis.period)
+        if axis.kind == "nodes":
+            spectrum = spectrum * along(axis.weights * period, index, spectrum)
+        if period < axis.points:  # Nodes without padding: both ends are one point of the period.
+            first = (slice(None),) * index + (0,)
+            spectrum = spectrum.at[first].add(jnp.take(spectrum, period, index))
+        if index == field.ndim - 1:
+            spectrum = jnp.fft.rfft(spectrum, period)[..., : axis.modes]
+        else:
+            kept = np.arange(-axis.modes, axis.modes) % period
+            spectrum = jnp.take(jnp.fft.fft(spectrum, period, index), kept, index)
+    spectrum = jnp.moveaxis(spectrum, (0, 1), (-2, -1))
+    return jnp.stack([spectrum.real, spectrum.imag], axis=-3)
+
+
+def fft_synthesis(spectrum: Array, axes: list[Axis]) -> Array:
+    """The inverse of `fft_analysis`. It divides by the period, which the matrices do in the analysis."""
+    field = jnp.moveaxis(jax.lax.complex(*jnp.unstack(spectrum, axis=-3)), (-2, -1), (0, 1))
+    for index, axis in enumerate(axes, start=2):
+        period = int(axis.period)
+        if index == field.ndim - 1:
+            # CPU and GPU libraries disagree on imaginary parts at zero and Nyquist, so we drop them.
+            field = jax.lax.complex(field.real, field.imag * along(axis.multiplicity - 1, index, field))
+            field = jnp.fft.irfft(field, period)
+        else:
+            negative, positive = jnp.split(field, 2, index)
+            gap = jnp.zeros((*field.shape[:index], period - 2 * axis.modes, *field.shape[index + 1 :]))
+            field = jnp.concatenate([positive, gap.astype(field.dtype), negative], index)
+            field = jnp.fft.ifft(field, axis=index)
+        if period < axis.points:
+            field = jnp.concatenate([field, jax.lax.slice_in_dim(field, 0, 1, axis=index)], index)
+        field = jax.lax.slice_in_dim(field, 0, axis.points, axis=index)
+    return field

@@ -1,0 +1,152 @@
+"""Models around models: physical units, and the symmetries of a square or cube."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from neurop.errors import InputError
+from neurop.models.checks import over_samples
+
+Model = Callable[[Array], Array]
+
+
+class Scaled(eqx.Module):
+    """A model that works on fields of size one, seen in physical units.
+
+    y = output_shift + output_scale * model((x - input_shift) / input_scale), plus x with `increment`;
+    `log_input` takes the logarithm of x first. The statistics hold one number for each channel, so they suit
+    every resolution. They are static, so no optimiser can move them.
+    """
+
+    model: Model
+    dimensions: int = eqx.field(static=True)
+    input_shift: tuple[float, ...] = eqx.field(static=True, converter=tuple)
+    input_scale: tuple[float, ...] = eqx.field(static=True, converter=tuple)
+    output_shift: tuple[float, ...] = eqx.field(static=True, converter=tuple)
+    output_scale: tuple[float, ...] = eqx.field(static=True, converter=tuple)
+    log_input: bool = eqx.field(static=True, default=False)
+    increment: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def from_fields(
+        cls, model: Model, inputs: Any, targets: Any, *, log_input: bool = False, centre_output: bool = True
+    ) -> "Scaled":
+        """Take the statistics from training fields, (sample, channel, *grid)."""
+        inputs, targets = np.asarray(inputs), np.asarray(targets)
+        if log_input and not inputs.min() > 0:
+            raise InputError(f"log_input needs positive inputs, but the smallest is {inputs.min():g}")
+        shift, scale = _statistics(targets)
+        if not centre_output:
+            shift, scale = (
+                [0.0] * len(shift),
+                [spread or abs(mean) for mean, spread in zip(shift, scale, strict=True)],
+            )
+        return cls(
+            model,
+            inputs.ndim - 2,
+            *_statistics(np.log(inputs) if log_input else inputs),
+            shift,
+            scale,
+            log_input,
+        )
+
+    @classmethod
+    def from_trajectories(cls, model: Model, trajectories: Any) -> "Scaled":
+        """Predict the change over one step. Trajectories are (sample, time, channel, *grid)."""
+        trajectories = np.asarray(trajectories)
+        states, changes = (
+            _statistics(frames.reshape(-1, *frames.shape[2:]))
+            for frames in (trajectories, np.diff(trajectories, axis=1))
+        )
+        return cls(model, trajectories.ndim - 3, *states, *changes, increment=True)
+
+    def scale_inputs(self, inputs: Any) -> Any:
+        """What the inner model sees. Numpy arrays stay on the host."""
+        if self.log_input:
+            inputs = inputs.__array_namespace__().log(inputs)
+        return _standardise(inputs, self.input_shift, self.input_scale)
+
+    def scale_targets(self, targets: Any) -> Any:
+        """What the inner model should give."""
+        return _standardise(targets, self.output_shift, self.output_scale)
+
+    @jax.jit
+    def __call__(self, field: ArrayLike) -> Array:
+        return over_samples(self._apply, field, len(self.input_shift), self.dimensions)
+
+    def _apply(self, field: Array) -> Array:
+        result = self.model(self.scale_inputs(field))
+        result = _each_channel(self.output_shift, result) + _each_channel(self.output_scale, result) * result
+        return field + result if self.increment else result
+
+
+class Symmetrised(eqx.Module):
+    """The mean of a model over the reflections and axis swaps of the domain: exactly equivariant.
+
+    It suits scalar fields on nodes or cell centres, and costs 8 calls of the model in two dimensions.
+    """
+
+    model: Model
+    dimensions: int = eqx.field(static=True)
+
+    @jax.jit
+    def __call__(self, field: ArrayLike) -> Array:
+        moves = symmetries(self.dimensions)
+        field = jnp.asarray(field)
+        if len(set(field.shape[-self.dimensions :])) > 1:
+            raise InputError(f"swapping axes needs equally many points on each, got shape {field.shape}")
+        results = jax.lax.map(self.model, jnp.stack([move.apply(field) for move in moves]))
+        return jnp.mean(
+            jnp.stack([move.undo(result) for move, result in zip(moves, results, strict=True)]), 0
+        )
+
+
+class Symmetry(eqx.Module):
+    """A reordering of the grid axes, then a reflection of some. Axes are counted from the end."""
+
+    order: tuple[int, ...]
+    flipped: tuple[int, ...]
+
+    def apply(self, field: Any) -> Any:
+        xp = field.__array_namespace__()
+        return xp.flip(xp.moveaxis(field, self.order, sorted(self.order)), self.flipped)
+
+    def undo(self, field: Array) -> Array:
+        return jnp.moveaxis(jnp.flip(field, self.flipped), sorted(self.order), self.order)
+
+
+def symmetries(dimensions: int) -> list[Symmetry]:
+    axes = range(-dimensions, 0)
+    reflections = [
+        flipped for count in range(dimensions + 1) for flipped in itertools.combinations(axes, count)
+    ]
+    return [Symmetry(order, flipped) for order in itertools.permutations(axes) for flipped in reflections]
+
+
+def _statistics(fields: np.ndarray) -> tuple[list[float], list[float]]:
+    """Each channel's mean and standard deviation; the latter is exactly 0 for a constant channel."""
+    means, deviations = [], []
+    for channel in np.moveaxis(fields, 1, 0):
+        mean = channel.mean(dtype=np.float64)
+        pieces = np.array_split(channel, 1 + channel.size // 2**22)  # Bounds the float64 temporaries.
+        variance = sum(np.square(piece - mean).sum() for piece in pieces) / channel.size
+        means.append(float(mean))
+        deviations.append(float(np.sqrt(variance)) if channel.min() < channel.max() else 0.0)
+    return means, deviations
+
+
+def _each_channel(values: Sequence[float], fields: Any) -> np.ndarray:
+    return np.array(values, np.promote_types(fields.dtype, np.float32)).reshape(
+        1, -1, *[1] * (fields.ndim - 2)
+    )
+
+
+def _standardise(fields: Any, shift: Sequence[float], scale: Sequence[float]) -> Any:
+    sizes = [spread or abs(mean) or 1.0 for mean, spread in zip(shift, scale, strict=True)]
+    return (fields - _each_channel(shift, fields)) / _each_channel(sizes, fields)

@@ -1,0 +1,72 @@
+"""Plain float64 versions of the mathematics, which share no code with the library."""
+
+import numpy as np
+
+
+def spectral_conv(weight, field):
+    """The Fourier layer by numpy's full FFT. `field` is (sample, channel, *grid)."""
+    weight, grid = np.asarray(weight, np.float64), field.shape[2:]
+    axes = tuple(range(2, field.ndim))
+    spectrum = np.fft.rfftn(np.asarray(field, np.float64), axes=axes)
+    result = np.zeros((len(field), weight.shape[-1], *spectrum.shape[2:]), complex)
+    kept = weight.shape[:-3]
+    for index in np.ndindex(kept):
+        frequency = (*(i - size // 2 for i, size in zip(index[:-1], kept, strict=False)), index[-1])
+        matrix = weight[index][:, 0] + 1j * weight[index][:, 1]
+        result[(..., *frequency)] = spectrum[(..., *frequency)] @ matrix
+    return np.fft.irfftn(result, s=grid, axes=axes)
+
+
+def padded_spectral_conv(weight, field, kind, padding):
+    """The same from its definition: Fourier integrals over the unit domain with period 1 + padding."""
+    weight, grid = np.asarray(weight, np.float64), field.shape[2:]
+    positions, measure = [], np.ones(())
+    for n in grid:
+        positions.append(
+            {
+                "nodes": np.linspace(0, 1, n),
+                "periodic": np.arange(n) / n,
+                "centres": (np.arange(n) + 0.5) / n,
+            }[kind]
+        )
+        rule = np.trapezoid(np.eye(n), positions[-1]) if kind == "nodes" else np.full(n, 1 / n)
+        measure = np.multiply.outer(measure, rule / (1 + padding))
+    points = np.stack(np.meshgrid(*positions, indexing="ij"), axis=-1)
+    result, kept = 0, weight.shape[:-3]
+    for index in np.ndindex(kept):
+        frequency = np.array(index) - [*(size // 2 for size in kept[:-1]), 0]
+        wave = np.exp(2j * np.pi * (points @ frequency) / (1 + padding))
+        coefficients = np.tensordot(field, measure * wave.conj(), len(grid))
+        mixed = coefficients @ (weight[index][:, 0] + 1j * weight[index][:, 1])
+        result = result + (2 if frequency[-1] else 1) * np.multiply.outer(mixed, wave).real
+    return result
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+
+
+def reference_fno(model, field):
+    """The reference recipe's network, with the weights of `model`."""
+
+    def affine(layer, v):
+        return np.einsum("oi,si...->s...o", np.float64(layer.weight), v) + np.float64(layer.bias)
+
+    def pointwise(layer, v):
+        return np.moveaxis(affine(layer, v), -1, 1)
+
+    x = np.stack(np.meshgrid(*(np.linspace(0, 1, n) for n in field.shape[2:]), indexing="ij"))
+    v = pointwise(model.lift, np.concatenate([field, np.broadcast_to(x, (len(field), *x.shape))], axis=1))
+    for block in model.blocks:
+        v = gelu(spectral_conv(block.convolution.weight, v) + pointwise(block.bypass, v))
+    return pointwise(model.output, gelu(pointwise(model.hidden, v))) * np.prod(4 * x * (1 - x), axis=0)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+
+
+def distance(actual, expected):
+    """The largest difference, relative to the largest expected value."""
+    assert np.shape(actual) == np.shape(expected)
+    return np.abs(np.float64(actual) - expected).max() / np.abs(expected).max()
