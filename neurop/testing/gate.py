@@ -1,5 +1,6 @@
 """What both gates share: one verdict for each test, raised inside that test."""
 
+import os
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,7 +65,8 @@ class Gate:
 
     def update_command(self) -> str:
         config = self.item.config
-        words = ["pytest", config.cwd_relative_nodeid(self.item.nodeid), "--neurop-update"]
+        file = os.path.relpath(self.item.path, config.invocation_params.dir)
+        words = ["pytest", f"{file}::{self.item.nodeid.partition('::')[2]}", "--neurop-update"]
         for option in ("--neurop-baselines", "--neurop-device"):
             if config.getoption(option):
                 words.append(f"{option}={config.getoption(option)}")

@@ -65,14 +65,15 @@ def _check(value: Any, layout: Any, where: str = "") -> None:
 
     `float` stands for any finite number that is not negative.
     """
-    if layout is float:
+    kind: Any = type(layout) if isinstance(layout, list | dict) else layout
+    if kind is float:
         if type(value) not in (int, float) or not math.isfinite(value) or value < 0:
             raise ValueError(f"{where} is {value!r:.40}, not a finite number of at least 0")
-    elif not isinstance(value, type(layout) if isinstance(layout, list | dict) else layout):
+    elif not isinstance(value, kind):
         raise ValueError(f"{where or 'its content'} is absent or of the wrong type")
-    elif isinstance(layout, list):
+    elif kind is list:
         for index, item in enumerate(value):
             _check(item, layout[0], f"{where}[{index}]")
-    elif isinstance(layout, dict):
+    elif kind is dict and layout is not dict:
         for key, inner in (dict.fromkeys(value, layout[str]) if str in layout else layout).items():
             _check(value.get(key), inner, f"{where}.{key}" if where else key)

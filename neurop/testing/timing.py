@@ -12,12 +12,13 @@ import pytest
 
 from neurop.files import atomic_write
 from neurop.profiling import Call, Ratio, paired_ratio, time_in_turn
-from neurop.profiling.program import Compiled, FlatFunction, compile_flat
+from neurop.profiling.program import Compiled
 from neurop.report.verdict import Comparison
 from neurop.testing import store, yardstick
 from neurop.testing.exported import Program
 from neurop.testing.gate import Gate, checked_number, invalid
 from neurop.testing.store import GateError
+from neurop.testing.subject import Subject
 
 TOLERANCE = 0.10
 MEMORY_TOLERANCE = 0.25
@@ -32,39 +33,6 @@ LAYOUT = {
     "donated": [int],
     "yardsticks": {str: {"ratio": float, "jax": str}},
 }
-
-
-class Subject:
-    """The function under test. What JAX cannot export is host code, and has no `program`."""
-
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], host: bool) -> None:
-        self.flat = FlatFunction(function, arguments)
-        self.signature = [f"{array.dtype}{list(array.shape)}" for array in self.flat.arrays]
-        self.program: Program | None = None
-        self.compiled: Compiled | None = None
-        self.why_host = "host=True"
-        if not host:
-            self._compile()
-        # Host code may change or donate its arguments, so each call gets copies.
-        as_given = Call(
-            self.flat.original, lambda: jax.block_until_ready([x.copy() for x in self.flat.arrays])
-        )
-        self.call = self.compiled.call if self.compiled else as_given
-
-    def _compile(self) -> None:
-        donated = None
-        try:
-            donated = self.flat.donated()
-            program = Program.of(self.flat, donated)
-        except Exception as error:  # Host code meets a tracer in many ways. A real bug recurs on real arrays.
-            self.why_host = f"{type(error).__name__}: {str(error).partition(chr(10))[0]:.120}"
-            if donated is not None:  # It traces, but holds a callback.
-                self.compiled = compile_flat(self.flat, self.flat.arrays, donated)
-            return
-        if program.exported.module_kept_var_idx:
-            self.program, self.compiled = program, program.compile(self.flat.arrays)
-        else:  # The work was done while tracing, or would be folded into a constant.
-            self.why_host = "its result depends on no array argument"
 
 
 class TimingGate(Gate):
@@ -132,7 +100,7 @@ class TimingGate(Gate):
         data = subject.program.serialize() if subject.program else b""
         if len(data) > MOST_PROGRAM_BYTES:
             raise invalid(
-                f"the program takes {len(data) / 2**20:.0f} MiB, over the limit of {MOST_PROGRAM_BYTES >> 20} "
+                f"the program takes {len(data) >> 20} MiB, over the limit of {MOST_PROGRAM_BYTES >> 20} "
                 "MiB; pass large arrays as arguments, since a closure's are stored in it"
             )
         fields: dict[str, Any] = {"arguments": subject.signature, "program": None, "donated": []}
@@ -161,59 +129,53 @@ class TimingGate(Gate):
 
     def _judge(self, subject: Subject, limit: float, memory_limit: float) -> None:
         baseline = self.read(LAYOUT)
-        if baseline["arguments"] != subject.signature:
-            raise GateError("mismatch", _changed_arguments(baseline["arguments"], subject.signature))
+        if changes := subject.changed_arguments(baseline["arguments"]):
+            raise GateError("mismatch", f"the arguments' shapes changed: {changes}")
         if bool(baseline["program"]) != bool(subject.program):
             now = "can now be exported" if subject.program else f"is now host code ({subject.why_host})"
             raise GateError("mismatch", f"the function {now}, unlike its baseline")
         if subject.program and subject.compiled:
-            self._judge_program(subject, subject.program, baseline, limit, memory_limit)
+            if old := self._stored_if_different(baseline, subject.program, subject.flat.arrays):
+                self._judge_program(subject.compiled, old, limit, memory_limit)
+            else:
+                self.decide("unchanged", "the program is identical to the baseline")
         self._judge_yardstick(subject, baseline["yardsticks"])
 
-    def _judge_program(
-        self, subject: Subject, program: Program, baseline: dict[str, Any], limit: float, memory_limit: float
-    ) -> None:
+    def _stored_if_different(
+        self, baseline: dict[str, Any], program: Program, arrays: Any
+    ) -> Compiled | None:
         path = self._program_path(baseline["program"])
         data = store.read_bytes(path, MOST_PROGRAM_BYTES)
         if store.digest(data) != baseline["program"]:
             raise store.corrupt(path, f"its hash is not the one in {self.path.name}")
         try:
             stored = Program.load(data, baseline["donated"])
-            if stored.identity() == program.identity():
-                self.decide("unchanged", "the program is identical to the baseline")
-                return
-            old = stored.compile(subject.flat.arrays)
-            old.call.timed()
+            return None if stored.identity() == program.identity() else stored.compile(arrays)
         except Exception as error:  # The bytes are as they were written, so it is JAX that has moved on.
             raise GateError(
                 "expired",
-                f"JAX {jax.__version__} cannot run the program stored by JAX {baseline['environment'].get('jax')}"
-                f" (it loads its past six months' programs, seldom a later version's): {error!s:.200}",
+                f"JAX {jax.__version__} cannot load what JAX {baseline['environment'].get('jax')} stored; "
+                f"it loads programs up to six months old, and few from later versions ({error!s:.200})",
             ) from None
-        new = subject.compiled
-        assert new is not None
+
+    def _judge_program(self, new: Compiled, old: Compiled, limit: float, memory_limit: float) -> None:
         ratio = compare(new.call, old.call, limit)
-        memory = new.temporary_bytes / max(old.temporary_bytes, 1)
         self.verdict.comparisons.append(Comparison("time", ratio.median, limit, (ratio.low, ratio.high)))
-        self.verdict.details += [
-            f"temporary memory: {old.temporary_bytes:,} -> {new.temporary_bytes:,} bytes",
-            f"FLOPs (not judged): {old.flops:.4g} -> {new.flops:.4g}",
-        ]
-        summary = (
-            f"time {ratio.median:.3f}x the stored program's (99% interval {ratio.low:.3f} to {ratio.high:.3f}, "
-            f"{ratio.rounds} rounds; limit {limit:.3g}x)"
+        time = (
+            f"time {ratio.median:.3f}x the stored program's (99% interval {ratio.low:.3f} to "
+            f"{ratio.high:.3f}, {ratio.rounds} rounds; limit {limit:.3g}x)"
         )
-        if memory > memory_limit and new.temporary_bytes - old.temporary_bytes > LEAST_MEMORY_GROWTH:
-            growth = (new.temporary_bytes - old.temporary_bytes) / 2**20
-            raise GateError(
-                "regressed", f"temporary memory {growth:.1f} MiB up (limit {memory_limit:.3g}x); {summary}"
-            )
-        if ratio.median > limit and ratio.low > 1:
+        before, after = old.temporary_bytes, new.temporary_bytes
+        memory = f"temporary memory {before:,} -> {after:,} bytes (limit {memory_limit:.3g}x)"
+        flops = f"FLOPs {old.flops:.4g} -> {new.flops:.4g} (not judged)"
+        slower = ratio.median > limit and ratio.low > 1
+        larger = after > max(before * memory_limit, before + LEAST_MEMORY_GROWTH)
+        summary, other = (memory, time) if larger and not slower else (time, memory)
+        self.verdict.details.append(f"{other}; {flops}")
+        if slower or larger:
             raise GateError("regressed", summary)
-        self.decide(
-            "inconclusive" if ratio.high > limit else "improved" if ratio.high < 1 / limit else "passed",
-            summary,
-        )
+        status = "inconclusive" if ratio.high > limit else "improved" if ratio.high < 1 / limit else "passed"
+        self.decide(status, summary)
 
     def _judge_yardstick(self, subject: Subject, yardsticks: dict[str, Any]) -> None:
         here = self.verdict.environment
@@ -250,10 +212,3 @@ def compare(new: Call, old: Call, limit: float) -> Ratio:
         if ratio.high <= limit or (attempt and ratio.low > limit):
             break
     return ratio
-
-
-def _changed_arguments(old: list[str], new: list[str]) -> str:
-    if len(old) != len(new):
-        return f"the arguments' shapes changed: {len(old)} arrays -> {len(new)}"
-    changes = [f"array {i}: {a} -> {b}" for i, (a, b) in enumerate(zip(old, new, strict=True)) if a != b]
-    return f"the arguments' shapes changed: {'; '.join(changes[:4])}" + ("; ..." if changes[4:] else "")

@@ -1,0 +1,134 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import jax
+import pytest
+
+from neurop.testing import environment
+
+THREE = """
+@pytest.mark.parametrize("case", ["a/b", "a:b", "A/b"])
+def test_error(accuracy_regression, case):
+    accuracy_regression(lambda seed: {"l2": ERROR})
+"""
+SPEED = """
+@pytest.mark.parametrize("size", [3])
+def test_speed(timing_regression, size):
+    timing_regression(jnp.sin, jnp.ones(size))
+"""
+without_gpu = pytest.mark.skipif(bool(environment.gpus()), reason="needs a machine without a GPU")
+
+
+def test_unrelated_run_imports_nothing_heavy_and_says_nothing(project):
+    project.pytester.makepyfile("""
+        import sys
+        def test_other():
+            assert "neurop.testing.plugin" in sys.modules
+            assert not {"jax", "numpy", "jinja2", "equinox"} & sys.modules.keys()
+    """)
+    result = project.pytester.runpytest_subprocess("-q")
+    result.assert_outcomes(passed=1)
+    assert "neurop" not in result.stdout.str()
+
+
+def test_update_writes_only_the_selected_tests(project):
+    project.write(THREE.replace("ERROR", "1"))
+    project.update()
+    project.write(THREE.replace("ERROR", "2"))
+    project.update("test_model.py::test_error[a:b]")
+    assert project.run().statuses == ["regressed", "regressed", "passed"]
+
+
+def test_update_and_unused_baselines_under_xdist(project):
+    project.write(THREE.replace("ERROR", "1").replace("test_error", "test_old"))
+    project.update()
+    project.write(THREE.replace("ERROR", "1"))
+    result = project.run("-n", "2", "--neurop-update", spawn=True)
+    assert (result.ret, result.statuses) == (0, ["updated"] * 3)
+    assert len(result.report["unused_baselines"]) == 3
+    assert project.run().statuses == ["passed"] * 3
+    assert len(project.baselines("*")) == 6
+
+
+def test_only_baselines_whose_test_is_gone_are_listed(project):
+    project.write(THREE.replace("ERROR", "1"))
+    project.pytester.makepyfile(test_second="import pytest" + THREE.replace("ERROR", "1"))
+    project.update()
+    for selection in (["-k", "nothing"], ["test_model.py"], ["test_model.py::test_error[a:b]"]):
+        assert not project.run(*selection).report["unused_baselines"]
+    (project.path / "test_second.py").unlink()
+    result = project.run()
+    assert result.ret == 0
+    assert result.stdout.str().count("unused baseline") == 3
+
+
+def test_baselines_option(project):
+    project.write(THREE.replace("ERROR", "1"))
+    project.update("--neurop-baselines=elsewhere")
+    assert len(list(project.path.glob("elsewhere/accuracy/*.json"))) == 3
+    assert project.run("--neurop-baselines=elsewhere").ret == 0
+    assert project.run().ret == 1
+    assert (
+        project.pytester.runpytest_inprocess("--neurop-baselines=tox.ini").ret == pytest.ExitCode.USAGE_ERROR
+    )
+
+
+@without_gpu
+def test_without_a_gpu(project):
+    run = project.pytester.runpytest_inprocess
+    project.write(SPEED)
+    project.update()
+    run().assert_outcomes(passed=1)
+    project.write("pytestmark = pytest.mark.cpu_and_gpu" + SPEED + "def test_plain(): pass")
+    result = run("-rs")
+    result.assert_outcomes(passed=2, skipped=1)
+    result.stdout.fnmatch_lines(["SKIPPED*JAX finds no GPU*"])
+    run("--neurop-device=gpu").assert_outcomes(failed=2)
+
+
+def test_both_devices_share_one_baseline(project, monkeypatch):
+    cpu = jax.devices("cpu")
+    monkeypatch.setattr(environment, "gpus", lambda: cpu)
+    monkeypatch.setattr(jax, "devices", lambda platform=None: cpu)
+    project.write(SPEED + "def test_bare(timing_regression): timing_regression(jnp.cos, jnp.ones(3))")
+    project.update()
+    result = project.pytester.runpytest_inprocess()
+    result.assert_outcomes(passed=4)
+    result.stdout.fnmatch_lines(["unchanged*test_speed*on_gpu*", "unchanged*test_bare*on_gpu*"])
+    assert len(project.baselines()) == 2
+
+
+def test_format_1_baselines_still_open(project):
+    shutil.copytree(Path(__file__).with_name("format-1"), project.path / "baselines")
+    project.write("""
+        def test_error(accuracy_regression):
+            accuracy_regression(lambda seed: {"l2": 0.2 * (seed + 1)}, range(2), settings={"epochs": 3})
+
+        def test_speed(timing_regression):
+            timing_regression(jnp.sin, jnp.ones(4))
+    """)
+    error, speed = project.run().verdicts
+    assert (error["status"], error["comparisons"][0]["old"]) == ("regressed", [0.1, 0.2])
+    assert speed["summary"].endswith("float32[3] -> float32[4]")
+
+
+def test_report_shows_failures_that_are_not_verdicts(project):
+    project.write(THREE.replace("ERROR", "1") + "def test_property(): assert 1 == 2")
+    report = project.run("--neurop-update").report
+    assert (report["exit_status"], report["outcomes"]) == (1, {"passed": 3, "failed": 1})
+    assert "assert 1 == 2" in report["other_failures"]["test_model.py::test_property"]
+
+
+def test_the_manual_page_runs(project, pytestconfig):
+    page = (pytestconfig.rootpath / "docs/your-model.md").read_text()
+    gates, properties = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(gates.splitlines()) < 20
+    project.pytester.makepyfile(test_model=gates, test_properties=properties)
+    assert project.run("test_model.py").statuses == ["missing baseline"] * 2
+    project.update("test_model.py")
+    result = project.run(spawn=True)
+    assert (result.ret, result.statuses) == (0, ["passed", "unchanged"])
+    assert result.report["outcomes"] == {"passed": 2 + properties.count("def test_")}
+    assert json.loads(project.baselines()[0].read_text())["metrics"]["relative_error"][0] < 0.1

@@ -1,0 +1,240 @@
+"""The slowdowns here are gross, so that no test is a race. tools/measure_gate.py measures fine ones."""
+
+import itertools
+import json
+import time
+
+import jax
+import numpy as np
+import pytest
+
+from neurop.profiling import Call
+from neurop.testing import store, timing, yardstick
+
+LOOP = """
+def model(x):
+    return jax.lax.fori_loop(0, {steps}, lambda _, y: jnp.tanh({scale} * y @ y), x)
+
+def {name}(timing_regression):
+    timing_regression(model, jnp.ones(({size}, {size})), {options})
+"""
+
+
+def loop(project, steps=8, scale=0.5, size=64, name="test_speed", options=""):
+    project.write(LOOP.format(**locals()))
+
+
+def call(project, arguments):
+    project.write(f"def test_speed(timing_regression):\n    timing_regression({arguments})")
+
+
+@pytest.fixture
+def recorded(project, monkeypatch):
+    monkeypatch.setattr(timing, "ATTEMPT_SECONDS", (0.2, 0.2, 1, 2))
+    loop(project)
+    project.update()
+    return project
+
+
+def test_identical_program_is_unchanged_wherever_it_is_written(recorded):
+    recorded.write("\n\n# moved\n" + LOOP.format(steps=8, scale=0.5, size=64, name="test_speed", options=""))
+    verdict = recorded.expect(
+        "unchanged", "Name (time in", outcome="passed", arguments=["--benchmark-json=b"]
+    )
+    assert not verdict["comparisons"]
+    (row,) = json.loads((recorded.path / "b").read_text())["benchmarks"]
+    assert row["stats"]["rounds"] >= 3
+    assert row["extra_info"]["flops"] >= 2 * 64**3
+    assert row["extra_info"]["compile_seconds"] > 0
+
+
+def test_stored_program_is_for_both_devices_and_has_no_paths(recorded):
+    data = recorded.baselines("*.jaxexport")[0].read_bytes()
+    assert jax.export.deserialize(bytearray(data)).platforms == ("cpu", "cuda")
+    assert b".py" not in data
+    assert jax.config.jax_traceback_in_locations_limit != 0
+
+
+def test_slower_fails_faster_is_flagged_and_equal_passes(recorded):
+    loop(recorded, steps=200)
+    (comparison,) = recorded.expect("regressed", "99% interval", "--neurop-update")["comparisons"]
+    assert 1.1 < comparison["interval"][0] <= comparison["ratio"] <= comparison["interval"][1]
+    recorded.update()
+    assert len(recorded.baselines("*.jaxexport")) == 1
+    loop(recorded, steps=200, scale=0.6, options="tolerance=3")
+    recorded.expect("passed", outcome="passed")
+    loop(recorded, steps=2)
+    recorded.expect("improved", "stale", outcome="passed")
+
+
+@pytest.mark.parametrize(
+    ("attempts", "made", "expected"),
+    [([1.0], 1, 1.0), ([1.3, 1.3], 2, 1.3), ([1.3, 1.0, 1.0, 1.0], 4, 1.0)],
+    ids=["equal", "slower", "one disturbed attempt"],
+)
+def test_it_measures_again_before_failing(monkeypatch, attempts, made, expected):
+    left = iter([*attempts, None])
+    monkeypatch.setattr(timing, "time_in_turn", lambda *_, **__: {0: np.full(12, next(left)), 1: np.ones(12)})
+    ratio = timing.compare(None, None, 1.1)
+    assert (ratio.median, ratio.rounds) == (expected, 12 * made)
+
+
+def test_new_or_renamed_benchmark_fails_twice(recorded):
+    loop(recorded, name="test_renamed")
+    for _ in range(2):
+        recorded.expect("missing baseline", "unused baseline", "test_speed")
+    assert len(recorded.baselines()) == 1
+
+
+def test_changed_shapes_fail(recorded):
+    loop(recorded, size=32)
+    recorded.expect("mismatch", "float32[64, 64] -> float32[32, 32]", "--neurop-update")
+
+
+def test_xdist_gives_the_true_verdict(recorded):
+    loop(recorded, steps=200)
+    result = recorded.run("-n", "2", spawn=True)
+    result.assert_outcomes(failed=1)
+    assert result.statuses == ["regressed"]
+
+
+def test_benchmark_disable_runs_once_and_is_not_judged(recorded):
+    loop(recorded, steps=200)
+    recorded.expect("not judged", outcome="passed", arguments=["--benchmark-disable"])
+    recorded.expect("regressed", arguments=["--benchmark-disable", "--benchmark-enable"])
+    call(recorded, "lambda x: x.nonsense, jnp.ones(3)")
+    recorded.expect("crashed", "nonsense", arguments=["--benchmark-disable"])
+
+
+def test_compilation_is_outside_the_timing_and_every_output_is_awaited(project):
+    project.write("""
+        def model(x):
+            time.sleep(1)  # Only while tracing.
+            return x[0, 0], {"late": jax.lax.fori_loop(0, 40, lambda _, y: jnp.tanh(y @ y), x)}
+
+        def test_speed(timing_regression, benchmark):
+            _, rest = timing_regression(model, jnp.ones((256, 256)))
+            assert rest["late"].is_ready()
+            # 1.3 GFLOP take longer than this on any CPU; a dispatch alone takes microseconds.
+            assert 5e-4 < benchmark.stats["min"] < 1
+    """)
+    project.expect("updated", outcome="passed", arguments=["--neurop-update"])
+
+
+def test_more_temporary_memory_fails(project):
+    source = "lambda x: jnp.sort(jnp.outer(x[:{}], x)).sum(), jnp.arange(1024.0), tolerance=1e6"
+    call(project, source.format(4))
+    project.update()
+    call(project, source.format(512))
+    assert project.expect("regressed")["summary"].startswith("temporary memory")
+
+
+def test_damaged_missing_and_expired_programs(recorded):
+    (path,) = recorded.baselines("*.jaxexport")
+    unloadable = path.read_bytes().replace(b"StableHLO_v1.", b"StableHLO_v0.").replace(b"ML\xefR", b"ML\xefX")
+    path.write_bytes(unloadable)
+    recorded.expect("corrupt baseline", "hash")
+    digest = store.digest(unloadable)
+    recorded.edit_baseline(program=digest)
+    recorded.expect("missing baseline", "jaxexport")
+    recorded.baselines()[0].with_suffix(f".{digest[:8]}.jaxexport").write_bytes(unloadable)
+    recorded.expect("expired", "six months", "--neurop-update")
+
+
+def test_program_past_the_size_limit_is_refused(project, monkeypatch):
+    monkeypatch.setattr(timing, "MOST_PROGRAM_BYTES", 2**20)
+    call(project, "lambda x, w=np.arange(1e6): x * w, jnp.ones(())")
+    project.expect("invalid", "pass large arrays as arguments", arguments=["--neurop-update"])
+    assert not project.baselines("*")
+
+
+@pytest.mark.parametrize(
+    "jit", ["jax.jit(step, donate_argnums=(0, 1))", "eqx.filter_jit(step, donate='all')"]
+)
+def test_modules_optimiser_states_keys_and_donation(project, jit):
+    project.write(f"""
+        import optax
+        optimiser = optax.adam(0.1)
+
+        def step(model, state, key):
+            gradient = jax.grad(lambda model: model(jax.random.normal(key, (3,))).sum())(model)
+            updates, state = optimiser.update(gradient, state)
+            return optax.apply_updates(model, updates), state
+
+        def test_speed(timing_regression):
+            model = eqx.nn.Linear(3, 2, key=jax.random.key(0))
+            trained, _ = timing_regression({jit}, model, optimiser.init(model), jax.random.key(1))
+            np.testing.assert_allclose(trained.bias, model.bias - 0.1, atol=1e-5)
+    """)
+    project.update()
+    assert json.loads(project.baselines()[0].read_text())["donated"][:7] == list(range(7))
+    project.expect("unchanged", outcome="passed")
+
+
+def test_local_float64_loops_and_platform_branches(project):
+    project.write("""
+        def model(x):
+            with jax.enable_x64(True):
+                y = jax.lax.while_loop(lambda y: y[0] < 9, lambda y: 2 * y, x.astype("float64") + 1e-12)
+                return jax.lax.platform_dependent(y - 16, cpu=jnp.abs, default=jnp.cos).astype(x.dtype)
+
+        def test_speed(timing_regression):
+            np.testing.assert_allclose(timing_regression(model, jnp.ones(3)), 16e-12, rtol=1e-3)
+    """)
+    project.update()
+    project.expect("unchanged", outcome="passed")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "lambda: time.sleep({})",
+        "lambda x: (np.sort(x), time.sleep({})), np.ones(9)",
+        "lambda x: jax.pure_callback(lambda y: time.sleep({}) or y, x, x), jnp.ones(9)",
+        "lambda x: time.sleep({}) or x + 1, jnp.ones(9), host=True",
+    ],
+    ids=["no arrays", "numpy", "callback", "asked for"],
+)
+def test_host_code_is_judged_by_the_yardstick(project, arguments):
+    call(project, arguments.format(0.001))
+    project.update()
+    assert not project.baselines("*.jaxexport")
+    call(project, arguments.format(0.03))
+    project.expect("regressed", "yardstick")
+
+
+def test_host_code_on_unknown_hardware_is_skipped_and_update_adds_that_hardware(project):
+    call(project, "lambda: time.sleep(0.001)")
+    project.update()
+    project.edit_baseline(yardsticks={"abacus": {"ratio": 1.0, "jax": jax.__version__}})
+    project.expect("no comparable baseline", outcome="skipped")
+    call(project, "lambda: time.sleep(0.03)")
+    project.update()
+    assert len(json.loads(project.baselines()[0].read_text())["yardsticks"]) == 2
+    call(project, "lambda: time.sleep(0.001)")
+    project.expect("improved", outcome="passed")
+
+
+def test_yardstick_sees_a_slower_jax_on_known_hardware_only(recorded):
+    ((hardware, entry),) = json.loads(recorded.baselines()[0].read_text())["yardsticks"].items()
+    once_faster = {"ratio": entry["ratio"] / 100, "jax": "0.1.0"}
+    recorded.edit_baseline(yardsticks={hardware: once_faster})
+    recorded.expect("regressed", "recorded with JAX 0.1.0")
+    recorded.edit_baseline(yardsticks={"abacus": once_faster})
+    recorded.expect("unchanged", "no comparable baseline", outcome="passed")
+
+
+def test_one_disturbed_yardstick_attempt_does_not_fail(monkeypatch):
+    ratios = itertools.chain([9.0], itertools.repeat(2.0))
+    monkeypatch.setattr(yardstick, "ratio", lambda call: next(ratios))
+    assert yardstick.slowdown(Call(time.time), recorded=2.0) == 1.0
+
+
+def test_program_that_became_host_code_fails(recorded):
+    call(recorded, "np.sort, jnp.ones((64, 64))")
+    recorded.expect("mismatch", "is now host code")
+
+
+def test_result_in_place_of_function_is_refused(project):
+    call(project, "jnp.ones(3)")
+    project.expect("invalid", "not its result")
