@@ -1,0 +1,78 @@
+"""The five-point Darcy operator, and iterative refinement around any approximate inverse of it.
+
+Arrays here are shaped (rows, columns, samples): with the samples last, small grids vectorise too.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+Interior = Float[Array, "ny-2 nx-2 samples"]
+
+MAX_ROUNDS = 8
+
+
+class Operator(NamedTuple):
+    """-div(a grad u) on the interior nodes, as the conductance of each face between two nodes."""
+
+    between_rows: Float[Array, "ny-1 nx-2 samples"]
+    between_columns: Float[Array, "ny-2 nx-1 samples"]
+
+    @classmethod
+    def of(cls, coefficient: Float[Array, "ny nx samples"]) -> "Operator":
+        """A face's conductance is the harmonic mean of its two nodes over the squared spacing."""
+        ny, nx, _ = coefficient.shape
+        resistance = 1 / coefficient
+        return cls(
+            2 * (ny - 1) ** 2 / (resistance[1:, 1:-1] + resistance[:-1, 1:-1]),
+            2 * (nx - 1) ** 2 / (resistance[1:-1, 1:] + resistance[1:-1, :-1]),
+        )
+
+    @property
+    def faces(self) -> tuple[Interior, Interior, Interior, Interior]:
+        """For each node, the conductance to the previous row, next row, previous column and next column."""
+        rows, columns = self
+        return rows[:-1], rows[1:], columns[:, :-1], columns[:, 1:]
+
+    def __call__(self, u: Float[Array, "ny nx samples"]) -> Interior:
+        # Differences first: summing diagonal and neighbour terms would cancel most digits on a fine grid.
+        centre, (up, down, left, right) = u[1:-1, 1:-1], self.faces
+        return (up * (centre - u[:-2, 1:-1]) + down * (centre - u[2:, 1:-1])) + (
+            left * (centre - u[1:-1, :-2]) + right * (centre - u[1:-1, 2:])
+        )
+
+
+def with_boundary(interior: Interior) -> Float[Array, "ny nx samples"]:
+    return jnp.pad(interior, ((1, 1), (1, 1), (0, 0)))
+
+
+def peak(field: Float[Array, "rows columns samples"]) -> Float[Array, "1 1 samples"]:
+    return jnp.abs(field).max(axis=(0, 1), keepdims=True)
+
+
+def refine(
+    operator: Operator, load: Interior, correct: Callable[[Interior, Array], Interior], tolerance: float
+) -> Float[Array, "ny nx samples"]:
+    """Solve operator(u) = load in float64, or give NaN for each sample that does not converge.
+
+    `correct(residual, size)` gives the error of a solution of that size to at least three digits, or
+    NaN. So once a correction is under 1000 * tolerance, what it leaves is under the tolerance.
+    """
+
+    def unfinished(state: tuple[int, Array, Array, Array]) -> Array:
+        rounds, _, size, change = state
+        return (rounds < MAX_ROUNDS) & jnp.any(change > 1000 * tolerance * size)
+
+    def improve(state: tuple[int, Array, Array, Array]) -> tuple[int, Array, Array, Array]:
+        rounds, u, size, _ = state
+        correction = correct(load - operator(u), size)
+        u = u + with_boundary(correction)
+        return rounds + 1, u, peak(u), peak(correction)
+
+    zero = jnp.zeros_like(load[:1, :1])
+    start = (0, with_boundary(jnp.zeros_like(load)), zero, zero + 1)
+    _, u, size, change = lax.while_loop(unfinished, improve, start)
+    return jnp.where(change <= 1000 * tolerance * size, u, jnp.nan)
