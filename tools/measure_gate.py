@@ -40,10 +40,11 @@ def case(name):
 def test_program(timing_regression, name):
     timing_regression(*case(name))
 
-@pytest.mark.parametrize("name", [*LAYERS, "numpy"])
+@pytest.mark.parametrize("name", [*LAYERS, "long", "numpy"])
 def test_yardstick(timing_regression, name):
     numpy = np.fft.rfft2, np.random.default_rng(0).normal(size=(512, 512))
-    timing_regression(*(numpy if name == "numpy" else case(name)), host=True)
+    long = case("dense")[0], jnp.ones((1024, 1024))
+    timing_regression(*({"numpy": numpy, "long": long}.get(name) or case(name)), host=True)
 """
 PARTS = {  # test, processes, steps, scale
     "same": ("test_program", 10, 10, 0.98),
@@ -81,8 +82,9 @@ def measure(folder: Path, part: str) -> None:
     for load, found in verdicts.items():
         print(f"{part}, {load}: {dict(Counter(verdict['status'] for verdict in found))}")
         for name in sorted({verdict["test"] for verdict in found}):
-            ratios = [each["comparisons"][0]["ratio"] for each in found if each["test"] == name]
-            print(f"  {name.partition('::')[2]:26} ratios {min(ratios):.3f} to {max(ratios):.3f}", flush=True)
+            comparisons = [each["comparisons"][0] for each in found if each["test"] == name]
+            ratios, limit = [each["ratio"] for each in comparisons], comparisons[0]["limit"]
+            print(f"  {name:42} {min(ratios):.3f} to {max(ratios):.3f} (limit {limit})", flush=True)
 
 
 def startup(folder: Path) -> None:

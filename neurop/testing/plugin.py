@@ -42,13 +42,9 @@ def baseline_root(config: pytest.Config) -> Path:
 
 def test_name(item: pytest.Item) -> str:
     """The test's id without its device: one stored program serves both."""
-    if _parameter(item) != "gpu":
+    if not hasattr(item, "callspec") or item.callspec.params.get("neurop_device") != "gpu":
         return item.nodeid
     return re.sub(rf"\[{GPU_ID}\]$|(?<=\[){GPU_ID}-|-{GPU_ID}(?=[]-])", "", item.nodeid, count=1)
-
-
-def _parameter(item: pytest.Item) -> str | None:
-    return item.callspec.params.get("neurop_device") if hasattr(item, "callspec") else None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -95,7 +91,7 @@ def timing_regression(
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     __tracebackhide__ = True
-    if platform := _parameter(item) or item.config.getoption("neurop_device"):
+    if platform := getattr(item, "funcargs", {}).get("neurop_device", item.config.option.neurop_device):
         import jax
 
         from neurop.testing.environment import gpus

@@ -31,7 +31,7 @@ LAYOUT = {
     "arguments": [str],
     "program": str | None,
     "donated": [int],
-    "yardsticks": {str: {"ratio": float, "jax": str}},
+    "yardsticks": {str: {"ratio": float, "cores": float, "jax": str}},
 }
 
 
@@ -114,7 +114,7 @@ class TimingGate(Gate):
             if all(old[name] == value for name, value in fields.items()):
                 yardsticks = old["yardsticks"]
         here = self.verdict.environment
-        yardsticks[here["hardware"]] = {"ratio": yardstick.record(subject.call), "jax": here["jax"]}
+        yardsticks[here["hardware"]] = {**yardstick.record(subject.call), "jax": here["jax"]}
         # The program's name holds its hash, so writing the JSON switches from one whole pair to the next.
         program_path = self._program_path(store.digest(data))
         if data:
@@ -189,18 +189,18 @@ class TimingGate(Gate):
             return
         if subject.program and recorded["jax"] == here["jax"]:
             return  # The stored program has given a sharper verdict, and there is no upgrade to look for.
-        slowdown = yardstick.slowdown(subject.call, recorded["ratio"])
-        self.verdict.comparisons.append(Comparison("yardstick", slowdown, yardstick.LIMIT))
+        slowdown, limit = yardstick.slowdown(subject.call, recorded)
+        self.verdict.comparisons.append(Comparison("yardstick", slowdown, limit))
         summary = (
             f"time against the yardstick {slowdown:.2f}x that recorded with JAX {recorded['jax']} "
-            f"({recorded['ratio']:.3g} -> {recorded['ratio'] * slowdown:.3g}; limit {yardstick.LIMIT}x)"
+            f"({recorded['ratio']:.3g} -> {recorded['ratio'] * slowdown:.3g}; limit {limit}x)"
         )
-        if slowdown > yardstick.LIMIT:
+        if slowdown > limit:
             raise GateError("regressed", summary)
         if subject.program:
             self.verdict.details.append(summary)
         else:
-            self.decide("improved" if slowdown < 1 / yardstick.LIMIT else "passed", summary)
+            self.decide("improved" if slowdown < 1 / limit else "passed", summary)
 
 
 def compare(new: Call, old: Call, limit: float) -> Ratio:

@@ -1,11 +1,14 @@
 """A function's time in units of fixed work, which is comparable between runs on one kind of hardware."""
 
+import time
+
 import numpy as np
 
 from neurop.profiling import Call, time_in_turn
 
-LIMIT = 1.5  # What the noise of this ratio supports: see docs/gates.md.
-SECONDS = 0.5
+# What the noise of the ratio supports: a busy neighbour slows threaded work, but not the yardstick.
+SERIAL_LIMIT, THREADED_LIMIT = 1.5, 2.5
+SECONDS = 0.4
 ATTEMPTS = 6
 
 _VALUES = np.linspace(1, 2, 2**15)
@@ -25,15 +28,19 @@ def ratio(call: Call) -> float:
     return float(times["function"].min() / times["yardstick"].min())
 
 
-def record(call: Call) -> float:
-    return float(np.median([ratio(call) for _ in range(3)]))
+def record(call: Call) -> dict[str, float]:
+    """The ratio, and how many cores the function keeps busy."""
+    typical = float(np.median([ratio(call) for _ in range(3)]))
+    processor, wall = time.process_time(), time.perf_counter()
+    time_in_turn({"function": call}, seconds=SECONDS / 2, rounds=1)
+    return {"ratio": typical, "cores": (time.process_time() - processor) / (time.perf_counter() - wall)}
 
 
-def slowdown(call: Call, recorded: float) -> float:
-    """Today's ratio over the recorded one. It exceeds the limit only if every attempt does."""
-    best = float("inf")
+def slowdown(call: Call, recorded: dict[str, float]) -> tuple[float, float]:
+    """Today's ratio over the recorded one, and its limit. That is exceeded only if every attempt does so."""
+    best, limit = float("inf"), THREADED_LIMIT if recorded["cores"] > 1.1 else SERIAL_LIMIT
     for _ in range(ATTEMPTS):
-        best = min(best, ratio(call) / recorded)
-        if best <= LIMIT:
+        best = min(best, ratio(call) / recorded["ratio"])
+        if best <= limit:
             break
-    return best
+    return best, limit

@@ -28,7 +28,7 @@ def test_unrelated_run_imports_nothing_heavy_and_says_nothing(project):
             assert "neurop.testing.plugin" in sys.modules
             assert not {"jax", "numpy", "jinja2", "equinox"} & sys.modules.keys()
     """)
-    result = project.pytester.runpytest_subprocess("-q")
+    result = project.pytester.runpytest_subprocess("-q", "-p", "no:jaxtyping")  # Its plugin imports numpy.
     result.assert_outcomes(passed=1)
     assert "neurop" not in result.stdout.str()
 

@@ -2,13 +2,11 @@
 
 import itertools
 import json
-import time
 
 import jax
 import numpy as np
 import pytest
 
-from neurop.profiling import Call
 from neurop.testing import store, timing, yardstick
 
 LOOP = """
@@ -95,7 +93,7 @@ def test_xdist_gives_the_true_verdict(recorded):
     loop(recorded, steps=200)
     result = recorded.run("-n", "2", spawn=True)
     result.assert_outcomes(failed=1)
-    assert result.statuses == ["regressed"]
+    assert (result.ret, result.statuses) == (1, ["regressed"])
 
 
 def test_benchmark_disable_runs_once_and_is_not_judged(recorded):
@@ -206,7 +204,7 @@ def test_host_code_is_judged_by_the_yardstick(project, arguments):
 def test_host_code_on_unknown_hardware_is_skipped_and_update_adds_that_hardware(project):
     call(project, "lambda: time.sleep(0.001)")
     project.update()
-    project.edit_baseline(yardsticks={"abacus": {"ratio": 1.0, "jax": jax.__version__}})
+    project.edit_baseline(yardsticks={"abacus": {"ratio": 1.0, "cores": 1, "jax": jax.__version__}})
     project.expect("no comparable baseline", outcome="skipped")
     call(project, "lambda: time.sleep(0.03)")
     project.update()
@@ -217,7 +215,7 @@ def test_host_code_on_unknown_hardware_is_skipped_and_update_adds_that_hardware(
 
 def test_yardstick_sees_a_slower_jax_on_known_hardware_only(recorded):
     ((hardware, entry),) = json.loads(recorded.baselines()[0].read_text())["yardsticks"].items()
-    once_faster = {"ratio": entry["ratio"] / 100, "jax": "0.1.0"}
+    once_faster = entry | {"ratio": entry["ratio"] / 100, "jax": "0.1.0"}
     recorded.edit_baseline(yardsticks={hardware: once_faster})
     recorded.expect("regressed", "recorded with JAX 0.1.0")
     recorded.edit_baseline(yardsticks={"abacus": once_faster})
@@ -225,9 +223,10 @@ def test_yardstick_sees_a_slower_jax_on_known_hardware_only(recorded):
 
 
 def test_one_disturbed_yardstick_attempt_does_not_fail(monkeypatch):
-    ratios = itertools.chain([9.0], itertools.repeat(2.0))
+    ratios = itertools.cycle([9.0, 2.0])
     monkeypatch.setattr(yardstick, "ratio", lambda call: next(ratios))
-    assert yardstick.slowdown(Call(time.time), recorded=2.0) == 1.0
+    assert yardstick.slowdown(None, {"ratio": 2.0, "cores": 1.0}) == (1.0, 1.5)
+    assert yardstick.slowdown(None, {"ratio": 2.0, "cores": 1.9}) == (1.0, 2.5)
 
 
 def test_program_that_became_host_code_fails(recorded):
