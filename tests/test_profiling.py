@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import time
 
 import equinox as eqx
@@ -94,3 +95,11 @@ def test_function_without_a_backward_pass_and_with_donation():
 def test_bad_layers(layers):
     with pytest.raises(InputError, match="layer"):
         profile(layers)
+
+
+def test_the_manual_page_runs(pytestconfig, tmp_path, monkeypatch, capsys):
+    page = (pytestconfig.rootpath / "docs/profiling.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert re.search(r"convolution.*sum of layers.*Ratio\(median=", capsys.readouterr().out, re.DOTALL)
+    assert (tmp_path / "sweep.png").exists()
