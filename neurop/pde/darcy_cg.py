@@ -11,84 +11,96 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from neurop.pde.darcy_operator import Interior, Operator, peak, refine
+from neurop.pde.darcy_operator import Interior, Nodes, Operator, peak, refine
 
+# Past these a direct solve is quicker, and the estimate of the error is less sure.
 MAX_CONTRAST = 100.0
 MAX_ITERATIONS = 120
+_FLOAT32_FLOOR = 1e-7
 
 
 class _State(NamedTuple):
-    count: int
-    error: Array
-    residual: Array
-    direction: Array
+    iterations: int
+    solution: Nodes
+    residual: Interior
+    direction: Nodes
     energy: Array
-    gain: Array
+    gain: Array  # The longest step so far: about how far the error can exceed the preconditioned residual.
     active: Array
 
 
-def solve(coefficient: Float[Array, "ny nx samples"], load: Interior, tolerance: float) -> Array:
-    ny, nx, _ = coefficient.shape
+def solve(coefficient: Nodes, load: Interior, tolerance: float) -> Interior:
+    """Solve for coefficients whose largest value is 1. A sample that this method does not suit is NaN."""
     exact = Operator.of(coefficient)
     operator = Operator(*(faces.astype(jnp.float32) for faces in exact))
-    poisson = _poisson_solver(ny, nx)
-    a = coefficient.astype(jnp.float32)
-    contrast = peak(1 / a)
-    jump = jnp.maximum(*(peak(jnp.maximum(r, 1 / r)) for r in (a[1:] / a[:-1], a[:, 1:] / a[:, :-1])))
-    smooth = jump**2 < contrast
-    scale = jnp.where(smooth, lax.rsqrt(a), jnp.sqrt(contrast))
+    a = lax.optimization_barrier(coefficient.astype(jnp.float32))
+    contrast = 1 / a.min(axis=(0, 1), keepdims=True)
+    suitable = (contrast >= 0) & (contrast <= MAX_CONTRAST)
+    precondition = _preconditioner(a, contrast)
 
-    def precondition(residual):
-        return scale * poisson(scale[1:-1, 1:-1] * residual)
-
-    def correct(residual: Interior, size: Array) -> Interior:
-        unit = jnp.maximum(peak(residual), 1e-200)
-        known = (size / unit).astype(jnp.float32)
-        r = (residual / unit).astype(jnp.float32)
+    def correct(residual: Interior, size: Array) -> Nodes:
+        unit = jnp.maximum(peak(residual), jnp.finfo(jnp.float64).tiny)
+        r = (residual * (1 / unit)).astype(jnp.float32)
         z = precondition(r)
-        first = peak(z)
+        estimate = peak(z)
+        known_size = jnp.where(size > 0, (size / unit).astype(jnp.float32), estimate / jnp.sqrt(contrast))
+        goal = jnp.maximum(tolerance * known_size, _FLOAT32_FLOOR * estimate)
 
-        def iterate(s: _State) -> _State:
-            image = operator(s.direction)
-            step = jnp.where(s.active, s.energy / _dot(s.direction[1:-1, 1:-1], image), 0)
-            error = s.error + step * s.direction[1:-1, 1:-1]
-            r = s.residual - step * image
+        def iterate(state: _State) -> _State:
+            image = operator(state.direction)
+            step = jnp.where(state.active, state.energy / _dot(image, state.direction), 0)
+            r = state.residual - step * image
             z = precondition(r)
-            energy = _dot(r, z[1:-1, 1:-1])
-            direction = z + jnp.where(s.active, energy / s.energy, 0) * s.direction
-            gain = jnp.maximum(s.gain, step)
-            return _State(s.count + 1, error, r, direction, energy, gain, s.active & (gain * peak(z) > goal))
+            energy, gain = _dot(r, z), jnp.maximum(state.gain, step)
+            direction = z + jnp.where(state.active, energy / state.energy, 0) * state.direction
+            solution, active = state.solution + step * state.direction, state.active & (gain * peak(z) > goal)
+            return _State(state.iterations + 1, solution, r, direction, energy, gain, active)
 
-        goal = jnp.maximum(tolerance * jnp.where(known > 0, known, first), 1e-7 * first)
-        active = (contrast <= MAX_CONTRAST) & (first > goal)
-        s = _State(0, jnp.zeros_like(r), r, z, _dot(r, z[1:-1, 1:-1]), jnp.ones_like(first), active)
-        s = lax.while_loop(lambda s: (s.count < MAX_ITERATIONS) & s.active.any(), iterate, s)
-        if DEBUG: import jax; jax.debug.print("its {}", s.count)
-        return s.error * jnp.where(s.active | (contrast > MAX_CONTRAST), jnp.nan, unit)
+        start = _State(
+            0, jnp.zeros_like(z), r, z, _dot(r, z), jnp.ones_like(goal), suitable & (estimate > goal)
+        )
+        end = lax.while_loop(
+            lambda state: (state.iterations < MAX_ITERATIONS) & state.active.any(), iterate, start
+        )
+        return end.solution * jnp.where(suitable & ~end.active & (estimate < jnp.inf), unit, jnp.nan)
 
     return refine(exact, load, correct, tolerance)
 
-DEBUG=False
 
-def _dot(first: Array, second: Array) -> Array:
-    return jnp.sum(first * second, axis=(0, 1), keepdims=True)
-
-
-def _poisson_solver(ny: int, nx: int) -> Callable[[Interior], Float[Array, "ny nx samples"]]:
-    (rows, row_values), (columns, column_values) = _sine_modes(ny), _sine_modes(nx)
-    inverse = 1 / (row_values[:, None, None] + column_values[None, :, None])
-    forward = lax.optimization_barrier((rows[1:-1], columns[1:-1]))
-    return lambda field: _transform(rows, columns, inverse * _transform(*forward, field))
+def _dot(interior: Interior, nodes: Nodes) -> Array:
+    return jnp.sum(interior * nodes[1:-1, 1:-1], axis=(0, 1), keepdims=True)
 
 
-def _sine_modes(points: int) -> tuple[Array, Array]:
+def _preconditioner(a: Nodes, contrast: Array) -> Callable[[Interior], Nodes]:
+    # Scaling by the coefficient helps on smooth fields and hurts at jumps. Smooth means that no jump in
+    # log a between neighbours reaches half of its range.
+    here, below, beside = a[:-1, :-1], a[1:, :-1], a[:-1, 1:]
+    jumps = jnp.maximum(here, jnp.maximum(below, beside)) / jnp.minimum(here, jnp.minimum(below, beside))
+    smooth = peak(lax.optimization_barrier(jumps)) ** 2 < contrast
+    scale = jnp.where(smooth, 1 / jnp.sqrt(a), jnp.sqrt(contrast))
+    (rows, row_values), (columns, column_values) = map(_sine_modes, a.shape[:2])
+    # The barrier keeps XLA from working the tables out at compile time.
+    inner_scale, inner_rows, inner_columns, inverse_values = lax.optimization_barrier(
+        (scale[1:-1, 1:-1], rows[1:-1], columns[1:-1], 1 / (row_values[:, None] + column_values[None]))
+    )
+
+    def precondition(residual: Interior) -> Nodes:
+        modes = _transform(inner_rows, inner_columns, inner_scale * residual)  # Square tables are symmetric.
+        return scale * _transform(rows, columns, inverse_values[..., None] * modes)
+
+    return precondition
+
+
+def _sine_modes(points: int) -> tuple[Float[Array, "points points-2"], Float[Array, " points-2"]]:
+    """Orthonormal eigenvectors of the second difference, with their zero ends, and its eigenvalues."""
     cells = points - 1
-    modes = jnp.arange(1, cells, dtype=jnp.int32)
-    wave = np.sqrt(2 / cells) * np.sin(np.pi * np.arange(cells) / cells)
-    table = jnp.asarray(np.concatenate([wave, -wave]), jnp.float32)
+    half_wave = np.sqrt(2 / cells) * np.sin(np.pi * np.arange(cells) / cells)
+    wave = jnp.asarray(np.concatenate([half_wave, -half_wave]), jnp.float32)
     values = (2 * cells * np.sin(np.pi * np.arange(1, cells) / (2 * cells))) ** 2
-    phases = jnp.outer(jnp.arange(points, dtype=jnp.int32), modes) % (2 * cells)
-    return table[phases], jnp.asarray(values, jnp.float32)
+    phases = jnp.outer(jnp.arange(points, dtype=jnp.int32), jnp.arange(1, cells, dtype=jnp.int32)) % (
+        2 * cells
+    )
+    return wave[phases], lax.optimization_barrier(jnp.asarray(values, jnp.float32))
 
 
 def _transform(rows: Array, columns: Array, field: Array) -> Array:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+Nodes = Float[Array, "ny nx samples"]
 Interior = Float[Array, "ny-2 nx-2 samples"]
 
 MAX_ROUNDS = 8
@@ -22,10 +23,10 @@ class Operator(NamedTuple):
     between_columns: Float[Array, "ny-2 nx-1 samples"]
 
     @classmethod
-    def of(cls, coefficient: Float[Array, "ny nx samples"]) -> "Operator":
+    def of(cls, coefficient: Nodes) -> "Operator":
         """A face's conductance is the harmonic mean of its two nodes over the squared spacing."""
         ny, nx, _ = coefficient.shape
-        resistance = 1 / coefficient
+        resistance = lax.optimization_barrier(1 / coefficient)  # Or XLA divides four times over.
         return cls(
             2 * (ny - 1) ** 2 / (resistance[1:, 1:-1] + resistance[:-1, 1:-1]),
             2 * (nx - 1) ** 2 / (resistance[1:-1, 1:] + resistance[1:-1, :-1]),
@@ -37,7 +38,7 @@ class Operator(NamedTuple):
         rows, columns = self
         return rows[:-1], rows[1:], columns[:, :-1], columns[:, 1:]
 
-    def __call__(self, u: Float[Array, "ny nx samples"]) -> Interior:
+    def __call__(self, u: Nodes) -> Interior:
         # Differences first: summing diagonal and neighbour terms would cancel most digits on a fine grid.
         centre, (up, down, left, right) = u[1:-1, 1:-1], self.faces
         return (up * (centre - u[:-2, 1:-1]) + down * (centre - u[2:, 1:-1])) + (
@@ -45,7 +46,7 @@ class Operator(NamedTuple):
         )
 
 
-def with_boundary(interior: Interior) -> Float[Array, "ny nx samples"]:
+def with_boundary(interior: Interior) -> Nodes:
     return jnp.pad(interior, ((1, 1), (1, 1), (0, 0)))
 
 
@@ -54,8 +55,8 @@ def peak(field: Float[Array, "rows columns samples"]) -> Float[Array, "1 1 sampl
 
 
 def refine(
-    operator: Operator, load: Interior, correct: Callable[[Interior, Array], Interior], tolerance: float
-) -> Float[Array, "ny nx samples"]:
+    operator: Operator, load: Interior, correct: Callable[[Interior, Array], Nodes], tolerance: float
+) -> Interior:
     """Solve operator(u) = load in float64, or give NaN for each sample that does not converge.
 
     `correct(residual, size)` gives the error of a solution of that size to at least three digits, or
@@ -69,10 +70,11 @@ def refine(
     def improve(state: tuple[int, Array, Array, Array]) -> tuple[int, Array, Array, Array]:
         rounds, u, size, _ = state
         correction = correct(load - operator(u), size)
-        u = u + with_boundary(correction)
-        return rounds + 1, u, peak(u), peak(correction)
+        change = peak(correction)
+        return rounds + 1, u + correction, jnp.where(rounds == 0, change, size), change
 
-    zero = jnp.zeros_like(load[:1, :1])
-    start = (0, with_boundary(jnp.zeros_like(load)), zero, zero + 1)
+    rows, columns, samples = load.shape
+    zero = jnp.zeros((1, 1, samples))
+    start = (0, jnp.zeros((rows + 2, columns + 2, samples)), zero, zero + 1)
     _, u, size, change = lax.while_loop(unfinished, improve, start)
-    return jnp.where(change <= 1000 * tolerance * size, u, jnp.nan)
+    return jnp.where(change <= 1000 * tolerance * size, u[1:-1, 1:-1], jnp.nan)

@@ -1,0 +1,74 @@
+import jax
+import numpy as np
+import pytest
+
+from neurop.errors import InputError
+from neurop.pde import solve_heat, standard_normal
+
+INITIAL = standard_normal(0, (2, 3, 9)).astype(np.float32)
+
+
+def dense_steps(initial, alpha, dt=0.1, steps=4):
+    n = initial.shape[-1]
+    matrix = np.eye(n)
+    matrix[1:-1] -= alpha * dt * (n - 1) ** 2 * np.diff(np.eye(n), 2, axis=0)
+    return np.stack([initial @ np.linalg.matrix_power(matrix, -k).T for k in range(steps + 1)], axis=-2)
+
+
+def solve(initial, alpha):
+    return solve_heat(initial, alpha=alpha, dt=0.1, steps=4)
+
+
+@pytest.mark.parametrize("function", [solve, jax.jit(solve), jax.vmap(solve, (0, None))])
+@pytest.mark.parametrize("alpha", [0.0, 0.03, 1e4])
+def test_matches_dense_steps(function, alpha):
+    u = function(INITIAL, alpha)
+    assert u.dtype == np.float32
+    np.testing.assert_allclose(u, dense_steps(INITIAL, alpha), atol=3e-7)
+
+
+def test_stays_accurate_on_a_fine_grid_over_many_steps():
+    n, steps = 20_001, 200
+    mode = np.sin(np.pi * np.linspace(0, 1, n))
+    factor = 1 / (1 + 4e-3 * (n - 1) ** 2 * np.sin(np.pi / (2 * (n - 1))) ** 2)
+    u = solve_heat(mode.astype(np.float32), alpha=1, dt=1e-3, steps=steps)
+    np.testing.assert_allclose(u[-1], factor**steps * mode, atol=1e-7)
+
+
+def test_gradients_match_finite_differences():
+    def loss(initial, alpha, solve=dense_steps):
+        return (solve(initial, alpha) ** 2).sum()
+
+    by_initial, by_alpha = jax.grad(loss, (0, 1))(INITIAL, 0.03, solve)
+    change = 1e-6 * standard_normal(1, INITIAL.shape)
+    expected = loss(INITIAL + change, 0.03) - loss(INITIAL - change, 0.03)
+    assert 2 * np.sum(np.asarray(by_initial) * change) == pytest.approx(expected, rel=1e-5)
+    assert by_alpha == pytest.approx((loss(INITIAL, 0.030001) - loss(INITIAL, 0.029999)) / 2e-6, rel=1e-5)
+
+
+def test_no_steps_and_no_samples():
+    np.testing.assert_array_equal(solve_heat(INITIAL, alpha=1, dt=1, steps=0), INITIAL[:, :, None])
+    assert solve(np.ones((0, 5)), 1.0).shape == (0, 5, 5)
+
+
+def test_negative_rate_is_nan_under_jit():
+    assert np.isnan(jax.jit(solve)(INITIAL, -0.03)[..., 1:, 1:-1]).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"initial": np.ones(2)}, "at least 3 nodes"),
+        ({"initial": [[0, 1, 2], [0, np.nan, 2]]}, "finite.*sample 1"),
+        ({"initial": [[0, 1, 2], [0]]}, "not an array"),
+        ({"alpha": -1}, "alpha must be"),
+        ({"alpha": np.ones(2)}, "alpha must be one"),
+        ({"dt": np.nan}, "dt must be"),
+        ({"steps": -1}, "steps must be"),
+        ({"steps": 2.5}, "steps must be"),
+        ({"steps": 10**12}, "past the limit"),
+    ],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(InputError, match=message):
+        solve_heat(**{"initial": INITIAL, "alpha": 1, "dt": 1, "steps": 1} | change)
