@@ -49,7 +49,7 @@ def sparse_matrix(bands, width):
 def banded_cholesky(bands, width, forcing):
     packed = np.zeros((width + 1, len(forcing)), order="F")
     packed[0], packed[1], packed[width] = bands
-    # LAPACK itself: on small grids `solveh_banded` spends a third of its time on checking arguments.
+    # LAPACK itself: on small grids the argument checks of `solveh_banded` would count.
     return scipy.linalg.lapack.dpbsv(packed, forcing, lower=1, overwrite_ab=1)[1]
 
 
@@ -90,7 +90,7 @@ def comparisons():
     """One record for each row of the table. The numbers of preconditioner calls are typical ones."""
     for side, count in BATCHES.items():
         smooth = pde.smooth_coefficient(pde.smooth_expansions(0, count), (side, side))
-        yield comparison("Darcy solve, smooth", smooth, 3.0, preconditioner_calls=10)
+        yield comparison("Darcy solve, smooth", smooth, 3.0, preconditioner_calls=9)
     for side, count in BATCHES.items():
         two_valued = pde.two_valued_coefficient(pde.two_valued_expansions(0, count), (side, side))
         yield comparison("Darcy solve, two-valued", two_valued, 3.0, preconditioner_calls=17)

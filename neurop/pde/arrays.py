@@ -26,7 +26,7 @@ def real_array(name: str, value: Any) -> Any:
     return array
 
 
-def name_samples(bad: np.ndarray) -> str:
+def name_samples(bad: np.ndarray | np.bool) -> str:
     """Name the first flagged sample of a batch, for an error: 'sample (1, 2) and 3 more'."""
     first, *others = np.argwhere(np.atleast_1d(bad)).tolist()
     name = f"sample {first[0] if len(first) == 1 else tuple(first)}"

@@ -11,10 +11,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from neurop.errors import InputError, NumericalError
-from neurop.pde import darcy_cg, darcy_direct
 from neurop.pde.arrays import is_traced, name_samples, real_array
-from neurop.pde.darcy_batches import as_result, solve_in_program, solve_on_threads
-from neurop.pde.darcy_operator import Operator, with_boundary
+from neurop.pde.darcy_batches import as_result, factorise_on_threads, iterate_on_threads, solve_in_program
+from neurop.pde.darcy_operator import MAX_DIRECT_CONTRAST, Operator, with_boundary
 
 MAX_SIDE = 2049
 
@@ -63,19 +62,20 @@ def _check_values(a: np.ndarray, f: np.ndarray) -> None:
 
 
 def _solve_now(a: np.ndarray, f: np.ndarray, dtype: Any) -> np.ndarray:
-    """With the values at hand, the direct method is compiled and run only for samples that need it."""
     flat = (-1, *a.shape[-2:])
     fields = a.reshape(flat)
     forcings = f.reshape(1, 1, 1) if f.size == 1 else np.broadcast_to(f, a.shape).reshape(flat)
     u = np.empty(fields.shape, dtype)
-    failed = solve_on_threads(darcy_cg.solve, fields, forcings, u)
-    if failed.any():
-        _check_values(a, f)  # Bad values always fail, so good ones need not pay for this.
-        failed = solve_on_threads(darcy_direct.solve, fields, forcings, u, only=failed)
-    if failed.any():
+    iterate_on_threads(fields, forcings, u)
+    unsolved = np.flatnonzero(np.isnan(u[:, 0, 0]))
+    if unsolved.size or f.size > 1:
+        _check_values(a, f)  # Bad coefficients never get solved, so good ones need not pay for this.
+    factorise_on_threads(fields, forcings, u, unsolved)
+    if (failed := np.isnan(u[:, 0, 0])).any():
         raise NumericalError(
-            f"the solve did not converge for {name_samples(failed.reshape(a.shape[:-2]))}: its contrast is too "
-            f"high, or its solution is outside the range of {dtype}; clip the coefficient or change the units"
+            f"no converged solution for {name_samples(failed.reshape(a.shape[:-2]))}: its contrast is over "
+            f"{MAX_DIRECT_CONTRAST:g}, or its solution is outside the range of {dtype}; "
+            "clip the coefficient or change units"
         )
     return u.reshape(a.shape)
 
@@ -84,14 +84,15 @@ def _solve_now(a: np.ndarray, f: np.ndarray, dtype: Any) -> np.ndarray:
 def _solve_traced(a: Array, f: Array, dtype: Any) -> Array:
     """Derivatives come from the equation itself, at the price of one more solve."""
     shape = a.shape
+    a, f = lax.optimization_barrier((a, f))  # Or XLA spends seconds on folding a constant forcing.
     a, f = (jnp.broadcast_to(field, shape).reshape(-1, *shape[-2:]) for field in (a, f))
 
     def apply(u: Array) -> Array:
-        operator = Operator.of(jnp.moveaxis(a, 0, -1).astype(jnp.float64))
+        operator = Operator.of(1 / jnp.moveaxis(a, 0, -1).astype(jnp.float64))
         return jnp.moveaxis(operator(with_boundary(jnp.moveaxis(u, 0, -1))), -1, 0)
 
     def solve(_: Callable, load: Array) -> Array:
         return solve_in_program(dtype)(a, load)
 
-    u = lax.custom_linear_solve(apply, f[:, 1:-1, 1:-1].astype(jnp.float64), solve, symmetric=True)
-    return as_result(u, f, dtype).reshape(shape)
+    load = f[:, 1:-1, 1:-1].astype(jnp.float64)
+    return as_result(lax.custom_linear_solve(apply, load, solve, symmetric=True), load, dtype).reshape(shape)

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from neurop.pde import darcy_cg, darcy_direct
+from neurop.pde import darcy_cg, darcy_direct, darcy_sparse
 from neurop.pde.darcy_operator import Interior, Nodes, peak
 
 Method = Callable[[Nodes, Interior, float], Interior]
@@ -25,36 +25,46 @@ _LANES = 16  # Samples that fill a vector register.
 _CACHED_NODES = 2**15
 _NODES_IN_FLIGHT = 2**21
 # Each thread has samples of its own, so splitting single loops among threads would only add waiting.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_prefer_vector_width": 512,
+}
 
 
-def solve_on_threads(
-    method: Method, a: np.ndarray, f: np.ndarray, u: np.ndarray, only: np.ndarray | None = None
-) -> np.ndarray:
-    """Fill `u`, or `only` the flagged samples of it, and flag those that failed."""
-    on_cpu, nodes = jax.default_backend() == "cpu", a[0].size
-    workers = max(1, min(_cores(), _NODES_IN_FLIGHT // nodes)) if on_cpu else 1
-    parts: list[Any]
-    if only is None:
-        calls = workers * _ceiling(a.size, _NODES_IN_FLIGHT)
-        length = _ceiling(len(a), min(calls, _ceiling(a.size, _CACHED_NODES)))
-        starts = (min(start, len(a) - length) for start in range(0, len(a), length))
-        parts = [slice(start, start + length) for start in starts]
-    else:
-        # A length that depends on the grid alone, so that a new number of failures compiles nothing.
-        length = min(len(a), _ceiling(_CACHED_NODES // 4 if on_cpu else _NODES_IN_FLIGHT // 2, nodes))
-        parts = list(np.resize(np.flatnonzero(only), (_ceiling(int(only.sum()), length), length)))
-    inputs = (a[parts[0]], f if f.size == 1 else f[parts[0]])
+def iterate_on_threads(a: np.ndarray, f: np.ndarray, u: np.ndarray) -> None:
+    """Fill `u` by conjugate gradients, with NaN for each sample that they do not solve."""
+    on_cpu = jax.default_backend() == "cpu"
+    workers = _workers(a) if on_cpu else 1
+    calls = min(workers * _ceiling(a.size, _NODES_IN_FLIGHT), _ceiling(a.size, _CACHED_NODES))
+    length = _ceiling(len(a), calls)
+
+    def inputs(start: int) -> tuple[np.ndarray, np.ndarray]:
+        part = slice(start, start + length)
+        return a[part], f if f.size == 1 else f[part]
+
     with jax.enable_x64():
-        program = _program(method, on_cpu, u.dtype, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs))
+        program = _program(on_cpu, u.dtype, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs(0)))
 
-    def run(part: Any) -> None:
-        with jax.enable_x64(), jax.debug_nans(False):  # NaN is how a method declines a sample.
-            u[part] = program(a[part], f if f.size == 1 else f[part])
+    def run(first: int) -> None:
+        start = min(first, len(a) - length)  # The last call reaches back, to keep the compiled shape.
+        with jax.enable_x64(), jax.debug_nans(False):
+            u[first : start + length] = np.asarray(program(*inputs(start)))[first - start :]
 
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(run, parts) if len(parts) > 1 else map(run, parts))
-    return np.isnan(u[:, 0, 0])
+    _run_all(run, range(0, len(a), length), workers)
+
+
+def factorise_on_threads(a: np.ndarray, f: np.ndarray, u: np.ndarray, samples: np.ndarray) -> None:
+    """Fill the given samples of `u` by a direct solve, with NaN for each one that fails."""
+
+    def run(sample: int) -> None:
+        load = f[0 if f.size == 1 else sample]
+        with np.errstate(all="ignore"):
+            u[sample] = darcy_sparse.solve(a[sample], load, _TOLERANCES[u.dtype.name])
+        unloaded = not np.broadcast_to(load, a.shape[1:])[1:-1, 1:-1].any()
+        if not (unloaded or _in_range(np.abs(u[sample]).max())):
+            u[sample] = np.nan
+
+    _run_all(run, samples.tolist(), _workers(a))
 
 
 @functools.cache
@@ -82,23 +92,29 @@ def solve_in_program(dtype: Any) -> Callable[[Fields, Interiors], Interiors]:
     return solve
 
 
-def as_result(u: Interiors, f: Fields, dtype: Any) -> Fields:
+def as_result(u: Interiors, load: Interiors, dtype: Any) -> Fields:
     """Add the boundary and cast. A sample is all NaN if it failed, or if `dtype` cannot hold it."""
-    limits = jnp.finfo(dtype)
+    u = u.astype(dtype)
     size = jnp.abs(lax.stop_gradient(u)).max(axis=(1, 2), keepdims=True)
-    fits = (size == 0) | ((size >= limits.tiny / limits.eps) & (size <= limits.max))
-    good = fits & ~jnp.isnan(u[:, :1, :1]) & jnp.isfinite(f).all(axis=(1, 2), keepdims=True)
-    return jnp.pad(u.astype(dtype), ((0, 0), (1, 1), (1, 1))) * jnp.where(good, 1, jnp.nan).astype(dtype)
+    unloaded = jnp.all(load == 0, axis=(1, 2), keepdims=True)
+    good = (unloaded | _in_range(size)) & ~jnp.isnan(u[:, :1, :1])
+    return jnp.pad(u, ((0, 0), (1, 1), (1, 1))) * jnp.where(good, 1, jnp.nan).astype(dtype)
+
+
+def _in_range(size: Any) -> Any:
+    limits = np.finfo(size.dtype)
+    return (size >= limits.tiny / limits.eps) & (size <= limits.max)
 
 
 @functools.lru_cache(maxsize=64)
-def _program(method: Method, on_cpu: bool, dtype: Any, *inputs: jax.ShapeDtypeStruct) -> Any:
+def _program(on_cpu: bool, dtype: Any, *inputs: jax.ShapeDtypeStruct) -> Any:
     def solve_chunk(a: Array, f: Array) -> Array:
-        load = jnp.broadcast_to(f, a.shape)[:, 1:-1, 1:-1]
-        return as_result(_solve_chunk(method, dtype, a, load), f, dtype)
+        load = f if f.shape[1:] == (1, 1) else f[:, 1:-1, 1:-1]
+        return as_result(_solve_chunk(darcy_cg.solve, dtype, a, load), load, dtype)
 
     def solve(a: Array, f: Array) -> Array:
-        return _in_chunks(solve_chunk, on_cpu, a, jnp.broadcast_to(f, (len(a), *f.shape[1:])))
+        f = jnp.broadcast_to(f, (len(a), *f.shape[1:]))
+        return _in_chunks(solve_chunk, on_cpu, a, f)
 
     return jax.jit(solve).lower(*inputs).compile(_CPU_OPTIONS if on_cpu else None)
 
@@ -121,15 +137,25 @@ def _in_chunks(solve_chunk: Callable[[Array, Array], Array], on_cpu: bool, a: Ar
 
 def _solve_chunk(method: Method, dtype: Any, a: Fields, load: Interiors) -> Interiors:
     """Solutions in float64, NaN throughout for a sample that is bad or does not converge."""
-    a, load = lax.optimization_barrier([jnp.moveaxis(x, 0, -1).astype(jnp.float64) for x in (a, load)])
-    unit = 1 / peak(jnp.where(a > 0, a, jnp.inf))  # So that physical units cannot leave float32's range.
-    u = method(a * unit, load, _TOLERANCES[dtype.name]) * jnp.where(unit > 0, unit, jnp.nan)
-    return jnp.moveaxis(u, -1, 0)
+    a, load = (jnp.moveaxis(field, 0, -1).astype(jnp.float64) for field in (a, load))
+    ny, nx, samples = a.shape
+    a = jnp.where((a > 0) & (a < jnp.inf), a, jnp.nan)
+    # Units that keep physical values in float32's range. No face uses a corner, so bad ones count here.
+    a_unit = a[:: ny - 1, :: nx - 1].mean(axis=(0, 1), keepdims=True)
+    load_unit = jnp.maximum(peak(load), jnp.finfo(jnp.float64).tiny)
+    load = jnp.broadcast_to(load / load_unit, (ny - 2, nx - 2, samples))
+    return jnp.moveaxis(method(a_unit / a, load, _TOLERANCES[dtype.name]) * (load_unit / a_unit), -1, 0)
 
 
 def _ceiling(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _workers(a: np.ndarray) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, _NODES_IN_FLIGHT // a[0].size))
+
+
+def _run_all(run: Callable[[int], None], jobs: Sequence[int], workers: int) -> None:
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(run, jobs) if len(jobs) > 1 else map(run, jobs))

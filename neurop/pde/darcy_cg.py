@@ -29,22 +29,22 @@ class _State(NamedTuple):
     active: Array
 
 
-def solve(coefficient: Nodes, load: Interior, tolerance: float) -> Interior:
-    """Solve for coefficients whose largest value is 1. A sample that this method does not suit is NaN."""
-    exact = Operator.of(coefficient)
+def solve(resistance: Nodes, load: Interior, tolerance: float) -> Interior:
+    """Solve for a resistance 1 / a and a load of order 1. A sample that this method does not suit is NaN."""
+    exact = Operator.of(resistance)
     operator = Operator(*(faces.astype(jnp.float32) for faces in exact))
-    a = lax.optimization_barrier(coefficient.astype(jnp.float32))
-    contrast = 1 / a.min(axis=(0, 1), keepdims=True)
-    suitable = (contrast >= 0) & (contrast <= MAX_CONTRAST)
-    precondition = _preconditioner(a, contrast)
+    rounded = resistance.astype(jnp.float32)
+    highest = rounded.max(axis=(0, 1), keepdims=True)
+    contrast = highest / rounded.min(axis=(0, 1), keepdims=True)
+    precondition = _preconditioner(rounded, highest, contrast)
 
-    def correct(residual: Interior, size: Array) -> Nodes:
-        unit = jnp.maximum(peak(residual), jnp.finfo(jnp.float64).tiny)
-        r = (residual * (1 / unit)).astype(jnp.float32)
+    def correct(residual: Interior, size: Array) -> tuple[Nodes, Array]:
+        r = residual.astype(jnp.float32)
         z = precondition(r)
-        estimate = peak(z)
-        known_size = jnp.where(size > 0, (size / unit).astype(jnp.float32), estimate / jnp.sqrt(contrast))
-        goal = jnp.maximum(tolerance * known_size, _FLOAT32_FLOOR * estimate)
+        estimate, energy = peak(z), _dot(r, z)
+        suitable = (contrast <= MAX_CONTRAST) & jnp.isfinite(energy)
+        likely_size = jnp.where(size > 0, size.astype(jnp.float32), estimate / jnp.sqrt(contrast))
+        goal = jnp.maximum(tolerance * likely_size, _FLOAT32_FLOOR * estimate)
 
         def iterate(state: _State) -> _State:
             image = operator(state.direction)
@@ -56,13 +56,13 @@ def solve(coefficient: Nodes, load: Interior, tolerance: float) -> Interior:
             solution, active = state.solution + step * state.direction, state.active & (gain * peak(z) > goal)
             return _State(state.iterations + 1, solution, r, direction, energy, gain, active)
 
-        start = _State(
-            0, jnp.zeros_like(z), r, z, _dot(r, z), jnp.ones_like(goal), suitable & (estimate > goal)
-        )
-        end = lax.while_loop(
-            lambda state: (state.iterations < MAX_ITERATIONS) & state.active.any(), iterate, start
-        )
-        return end.solution * jnp.where(suitable & ~end.active & (estimate < jnp.inf), unit, jnp.nan)
+        def unfinished(state: _State) -> Array:
+            return (state.iterations < MAX_ITERATIONS) & state.active.any()
+
+        start = _State(0, jnp.zeros_like(z), r, z, energy, jnp.ones_like(goal), suitable & (estimate > goal))
+        end = lax.while_loop(unfinished, iterate, start)
+        change = jnp.where(suitable & ~end.active, peak(end.solution), jnp.nan)
+        return end.solution.astype(jnp.float64), change.astype(jnp.float64)
 
     return refine(exact, load, correct, tolerance)
 
@@ -71,14 +71,14 @@ def _dot(interior: Interior, nodes: Nodes) -> Array:
     return jnp.sum(interior * nodes[1:-1, 1:-1], axis=(0, 1), keepdims=True)
 
 
-def _preconditioner(a: Nodes, contrast: Array) -> Callable[[Interior], Nodes]:
+def _preconditioner(resistance: Nodes, highest: Array, contrast: Array) -> Callable[[Interior], Nodes]:
     # Scaling by the coefficient helps on smooth fields and hurts at jumps. Smooth means that no jump in
     # log a between neighbours reaches half of its range.
-    here, below, beside = a[:-1, :-1], a[1:, :-1], a[:-1, 1:]
+    here, below, beside = resistance[:-1, :-1], resistance[1:, :-1], resistance[:-1, 1:]
     jumps = jnp.maximum(here, jnp.maximum(below, beside)) / jnp.minimum(here, jnp.minimum(below, beside))
-    smooth = peak(lax.optimization_barrier(jumps)) ** 2 < contrast
-    scale = jnp.where(smooth, 1 / jnp.sqrt(a), jnp.sqrt(contrast))
-    (rows, row_values), (columns, column_values) = map(_sine_modes, a.shape[:2])
+    smooth = peak(jumps) ** 2 < contrast
+    scale = jnp.sqrt(jnp.where(smooth, resistance, highest))
+    (rows, row_values), (columns, column_values) = map(_sine_modes, resistance.shape[:2])
     # The barrier keeps XLA from working the tables out at compile time.
     inner_scale, inner_rows, inner_columns, inverse_values = lax.optimization_barrier(
         (scale[1:-1, 1:-1], rows[1:-1], columns[1:-1], 1 / (row_values[:, None] + column_values[None]))

@@ -1,4 +1,4 @@
-"""Direct solves, whose cost does not depend on the coefficient: the method for high contrast."""
+"""Direct solves inside a traced program, whose cost does not depend on the coefficient."""
 
 from collections.abc import Callable
 
@@ -7,20 +7,34 @@ from jax import lax
 from jaxtyping import Array
 
 from neurop.pde import darcy_dissection
-from neurop.pde.darcy_operator import Interior, Nodes, Operator, refine, with_boundary
+from neurop.pde.darcy_operator import (
+    MAX_DIRECT_CONTRAST,
+    Interior,
+    Nodes,
+    Operator,
+    peak,
+    refine,
+    with_boundary,
+)
 from neurop.pde.small_matrices import apply, inverse_root, product
 
-# Up to this short side, going row by row is no slower than dissection and compiles ten times as fast.
+# Up to this short side, going row by row is about as fast as dissection, and far quicker to compile.
 MAX_ROW = 160
 
 
-def solve(coefficient: Nodes, load: Interior, tolerance: float) -> Interior:
-    ny, nx, _ = coefficient.shape
+def solve(resistance: Nodes, load: Interior, tolerance: float) -> Interior:
+    ny, nx, _ = resistance.shape
     if nx > ny:
-        return solve(coefficient.swapaxes(0, 1), load.swapaxes(0, 1), tolerance).swapaxes(0, 1)
-    operator = Operator.of(coefficient)
+        return solve(resistance.swapaxes(0, 1), load.swapaxes(0, 1), tolerance).swapaxes(0, 1)
+    operator = Operator.of(resistance)
     inverse = _factorise_by_rows(operator) if nx <= MAX_ROW else darcy_dissection.factorise(operator)
-    return refine(operator, load, lambda residual, _: with_boundary(inverse(residual)), tolerance)
+
+    def correct(residual: Interior, _: Array) -> tuple[Nodes, Array]:
+        correction = inverse(residual)
+        return with_boundary(correction), peak(correction)
+
+    trusted = peak(resistance) * peak(1 / resistance) <= MAX_DIRECT_CONTRAST
+    return jnp.where(trusted, refine(operator, load, correct, tolerance), jnp.nan)
 
 
 def _factorise_by_rows(operator: Operator) -> Callable[[Interior], Interior]:

@@ -35,7 +35,8 @@ class _Boxes(NamedTuple):
 def factorise(operator: Operator) -> Callable[[Interior], Interior]:
     """The operator's inverse, in O(n^3) time and O(n^2 log n) memory on n x n nodes."""
     rows, columns, samples = operator.faces[0].shape
-    down, across = -(-rows // TILE), -(-columns // TILE)
+    # Multiples of four, so that the levels with the most boxes have no odd one out.
+    down, across = (4 * -(-size // (4 * TILE)) for size in (rows, columns))
 
     def to_tiles(field: Array) -> Array:
         field = jnp.pad(field, ((0, down * TILE - rows), (0, across * TILE - columns), (0, 0)))
@@ -59,7 +60,7 @@ def factorise(operator: Operator) -> Callable[[Interior], Interior]:
     total = to_tiles(jnp.asarray(sum(map(jnp.maximum, halves, operator.faces))))
     total = jnp.where(total > 0, total, 1)  # Nodes that only fill up a tile.
     ports = jnp.concatenate([to_tiles(half) for half in halves], axis=3)
-    ports, share = lax.optimization_barrier((ports, ports / total))
+    share = ports / total
     matrix = (
         _block_diagonal(ports[..., None, :], 3, 5) - ports[..., None, None, :] * share[:, :, :, None, None]
     )
@@ -84,6 +85,7 @@ def _join_all(boxes: _Boxes, *, outermost: bool) -> tuple[_Boxes, Callable[[_Sol
     along, other = boxes.ends.shape[1:3]
     if along == other == 1:
         return boxes, lambda solver: solver
+    extend: Callable[[_Solver], _Solver]
     if along == 1:
         turned = _Boxes(
             *(block.swapaxes(1, 2) for block in (boxes.flanks, _transposed(boxes.mixed), boxes.ends))
@@ -117,7 +119,6 @@ def _join(boxes: _Boxes, *, on_boundary: bool) -> tuple[_Boxes, Callable[[_Solve
     root = inverse_root(ends_a[:, :, :, 1, :, 1] + ends_b[:, :, :, 0, :, 0])
     to_ends = _either(ends_a[:, :, :, 1, :, 0, :kept], ends_b[:, :, :, 0, :, 1, :kept], 4)
     coupling = product(root, flat(to_ends, _either(mixed_a[:, :, :, 1], mixed_b[:, :, :, 0], 5), width))
-    coupling = lax.optimization_barrier(coupling)
     via_flanks, via_ends = jnp.split(coupling, [4 * height], axis=4)
 
     def reduced(own: Array, rows: Array, columns: Array) -> Array:
@@ -138,12 +139,12 @@ def _join(boxes: _Boxes, *, on_boundary: bool) -> tuple[_Boxes, Callable[[_Solve
             first, second = _pairs(ends)
             partial = apply(root, first[:, :, :, 1] + second[:, :, :, 0])
             outer = _either(first[:, :, :, 0, :kept], second[:, :, :, 1, :kept], 3)
-            currents = flat(outer, _either(*_pairs(flanks), 4)) - apply(coupling.swapaxes(3, 4), partial)
+            currents = flat(outer, _either(*_pairs(flanks), 4)) - apply(coupling, partial, transposed=True)
             flanks, outer = jnp.split(currents, [4 * height], axis=3)
             flanks, outer = solver(
                 flanks.reshape(*lead, 2, 2 * height, lanes), outer.reshape(*lead, 2, kept, lanes)
             )
-            shared = apply(root.swapaxes(3, 4), partial - apply(coupling, flat(outer, flanks)))
+            shared = apply(root, partial - apply(coupling, flat(outer, flanks)), transposed=True)
             start, stop = (shared, shared) if on_boundary else (outer[:, :, :, 0], outer[:, :, :, 1])
             ends = _either(_either(start, shared, 3), _either(shared, stop, 3), 3)
             flanks = flanks.reshape(*lead, 2, 2, height, lanes).swapaxes(3, 4)
@@ -151,13 +152,13 @@ def _join(boxes: _Boxes, *, on_boundary: bool) -> tuple[_Boxes, Callable[[_Solve
 
         return solve
 
-    return lax.optimization_barrier(joined), extend
+    return joined, extend
 
 
 def _pairs(array: Array) -> tuple[Array, Array]:
     """The first and second box of each pair, with the two axes of boxes swapped."""
     if array.shape[1] % 2:  # The odd one out meets an empty box.
-        array = lax.optimization_barrier(jnp.concatenate([array, jnp.zeros_like(array[:, :1])], axis=1))
+        array = jnp.concatenate([array, jnp.zeros_like(array[:, :1])], axis=1)
     first, second = (lax.slice_in_dim(array, start, None, 2, axis=1).swapaxes(1, 2) for start in (0, 1))
     return first, second
 

@@ -4,7 +4,7 @@ Arrays here are shaped (rows, columns, samples): with the samples last, small gr
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
@@ -14,6 +14,8 @@ Nodes = Float[Array, "ny nx samples"]
 Interior = Float[Array, "ny-2 nx-2 samples"]
 
 MAX_ROUNDS = 8
+# Past this, rounding in a factorisation can hide an error from refinement, so no direct result is trusted.
+MAX_DIRECT_CONTRAST = 1e10
 
 
 class Operator(NamedTuple):
@@ -23,10 +25,9 @@ class Operator(NamedTuple):
     between_columns: Float[Array, "ny-2 nx-1 samples"]
 
     @classmethod
-    def of(cls, coefficient: Nodes) -> "Operator":
-        """A face's conductance is the harmonic mean of its two nodes over the squared spacing."""
-        ny, nx, _ = coefficient.shape
-        resistance = lax.optimization_barrier(1 / coefficient)  # Or XLA divides four times over.
+    def of(cls, resistance: Nodes) -> "Operator":
+        """From 1 / a. A face conducts as the harmonic mean of a at its nodes, over the squared spacing."""
+        ny, nx, _ = resistance.shape
         return cls(
             2 * (ny - 1) ** 2 / (resistance[1:, 1:-1] + resistance[:-1, 1:-1]),
             2 * (nx - 1) ** 2 / (resistance[1:-1, 1:] + resistance[1:-1, :-1]),
@@ -54,27 +55,34 @@ def peak(field: Float[Array, "rows columns samples"]) -> Float[Array, "1 1 sampl
     return jnp.abs(field).max(axis=(0, 1), keepdims=True)
 
 
+def settled(change: Any, size: Any, tolerance: float) -> Any:
+    """Whether a correction that is right to three digits leaves an error under the tolerance."""
+    return change <= 1000 * tolerance * size
+
+
 def refine(
-    operator: Operator, load: Interior, correct: Callable[[Interior, Array], Nodes], tolerance: float
+    operator: Operator,
+    load: Interior,
+    correct: Callable[[Interior, Array], tuple[Nodes, Array]],
+    tolerance: float,
 ) -> Interior:
     """Solve operator(u) = load in float64, or give NaN for each sample that does not converge.
 
-    `correct(residual, size)` gives the error of a solution of that size to at least three digits, or
-    NaN. So once a correction is under 1000 * tolerance, what it leaves is under the tolerance.
+    `correct(residual, size)` gives the error of a solution of that size to at least three digits, or NaN,
+    and that error's peak.
     """
 
     def unfinished(state: tuple[int, Array, Array, Array]) -> Array:
         rounds, _, size, change = state
-        return (rounds < MAX_ROUNDS) & jnp.any(change > 1000 * tolerance * size)
+        return (rounds < MAX_ROUNDS) & jnp.any(~settled(change, size, tolerance) & ~jnp.isnan(change))
 
     def improve(state: tuple[int, Array, Array, Array]) -> tuple[int, Array, Array, Array]:
         rounds, u, size, _ = state
-        correction = correct(load - operator(u), size)
-        change = peak(correction)
+        correction, change = correct(load - operator(u), size)
         return rounds + 1, u + correction, jnp.where(rounds == 0, change, size), change
 
     rows, columns, samples = load.shape
     zero = jnp.zeros((1, 1, samples))
     start = (0, jnp.zeros((rows + 2, columns + 2, samples)), zero, zero + 1)
     _, u, size, change = lax.while_loop(unfinished, improve, start)
-    return jnp.where(change <= 1000 * tolerance * size, u[1:-1, 1:-1], jnp.nan)
+    return jnp.where(settled(change, size, tolerance), u[1:-1, 1:-1], jnp.nan)

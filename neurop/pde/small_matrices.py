@@ -21,10 +21,10 @@ def product(left: Matrices, right: Matrices) -> Matrices:
     return jnp.asarray(sum(left[..., k : k + 1, :] * right[..., k : k + 1, :, :] for k in range(inner)))
 
 
-def apply(matrices: Matrices, vectors: Vectors) -> Vectors:
-    if matrices.shape[-1] > 1 and matrices.shape[-2] > SMALL:
-        return jnp.sum(matrices * vectors[..., None, :, :], axis=-2)
-    return lax.optimization_barrier(product(matrices, vectors[..., None, :])[..., 0, :])
+def apply(matrices: Matrices, vectors: Vectors, *, transposed: bool = False) -> Vectors:
+    if transposed:
+        return jnp.sum(matrices * vectors[..., None, :], axis=-3)
+    return jnp.sum(matrices * vectors[..., None, :, :], axis=-2)
 
 
 def inverse_root(matrices: Matrices) -> Matrices:
@@ -33,7 +33,7 @@ def inverse_root(matrices: Matrices) -> Matrices:
     identity = jnp.broadcast_to(jnp.eye(size)[:, :, None], matrices.shape)
     matrices = jnp.where(matrices == 0, identity, matrices)
     if size == 1:
-        return lax.optimization_barrier(1 / jnp.sqrt(matrices))
+        return 1 / jnp.sqrt(matrices)
     if size > SMALL:
         lanes_first = jnp.moveaxis(matrices, -1, 0)
         roots = lax.platform_dependent(
@@ -46,7 +46,7 @@ def inverse_root(matrices: Matrices) -> Matrices:
 
     def eliminate(k: Array, both: Array) -> Array:
         row = lax.dynamic_slice_in_dim(both, k, 1, axis=-3)
-        row = row * lax.optimization_barrier(1 / jnp.sqrt(lax.dynamic_slice_in_dim(row, k, 1, axis=-2)))
+        row = row * lax.rsqrt(lax.dynamic_slice_in_dim(row, k, 1, axis=-2))
         position = lax.broadcasted_iota(k.dtype, both.shape, both.ndim - 3)
         below = both - row[..., :size, :].swapaxes(-3, -2) * row
         return jnp.where(position > k, below, jnp.where(position == k, row, both))

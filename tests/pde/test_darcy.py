@@ -7,7 +7,7 @@ from scipy.sparse.linalg import spsolve
 
 from neurop import pde
 from neurop.errors import InputError, NumericalError
-from neurop.pde import darcy_cg, darcy_direct, solve_darcy
+from neurop.pde import darcy_cg, darcy_direct, darcy_sparse, solve_darcy
 
 
 def sparse_solve(a, f=1.0):
@@ -52,15 +52,20 @@ def test_matches_sparse_solve(shape):
     assert_solves(u, a)
 
 
-def test_matches_sparse_solve_on_a_grid_large_enough_for_dissection():
-    shape = (darcy_direct.MAX_ROW + 107, darcy_direct.MAX_ROW + 3)
-    a = np.concatenate([fields(shape, 4.0)[:2], fields(shape, 1e4)[1::2]])
+def test_matches_sparse_solve_on_a_fine_grid():
+    a = np.concatenate([fields((211, 190), 90.0)[:2], fields((211, 190), 1e4)[3:4]])
     assert_solves(solve_darcy(a), a)
+
+
+def test_nested_dissection_under_jit(monkeypatch):
+    monkeypatch.setattr(darcy_direct, "MAX_ROW", 0)
+    a = fields((25, 70), 1e4)
+    assert_solves(jax.jit(solve_darcy)(a), a)
 
 
 @pytest.mark.parametrize("contrast", [4.0, 30.0])
 def test_low_contrast_needs_no_direct_solve(contrast, monkeypatch):
-    monkeypatch.delattr(darcy_direct, "solve")
+    monkeypatch.delattr(darcy_sparse, "solve")
     a = np.stack([fields((16, 16), contrast)] * 4)
     assert_solves(solve_darcy(a), a)
 
@@ -102,9 +107,10 @@ def test_vmap_under_jit_exports_and_marks_only_bad_samples():
     for value in (0, -1, np.nan, np.inf):
         a, f = SMALL.copy(), SMALL.copy()
         a[1, 0, 0], a[4, 2, 2], f[2, 3, 3] = value, value, np.nan
+        a[5, 2:4, 2:6] = 1e30
         u = np.asarray(solve(a, f))
-        assert np.isnan(u[[1, 2, 4]]).all()
-        assert_solves(u[[0, 3, 5]], a[[0, 3, 5]], f[[0, 3, 5]])
+        assert np.isnan(u[[1, 2, 4, 5]]).all()
+        assert_solves(u[[0, 3]], a[[0, 3]], f[[0, 3]])
 
 
 def test_gradients_match_finite_differences():
