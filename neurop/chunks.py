@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +10,19 @@ from jaxtyping import Array
 
 Result = TypeVar("Result")
 
-# Counted in points, not bytes: wider layers have larger temporaries, but also more weights to read per chunk.
 CHUNK_POINTS = 16384
 
 
-def chunk_size(samples: int, grid: tuple[int, ...]) -> int:
-    """How many samples to take at once, such that the chunks are as equal as they can be."""
-    most = max(1, CHUNK_POINTS // math.prod(grid))
-    return math.ceil(samples / math.ceil(samples / most)) if samples else 0
+def chunk_size(model: Any, samples: int, grid: tuple[int, ...]) -> int:
+    """How many samples to take at once."""
+    # Every chunk reads all weights, so a model with a large stack of matrices is better off with large ones.
+    stacks = (leaf for leaf in jax.tree.leaves(model) if getattr(leaf, "ndim", 0) > 2 and leaf.size)
+    points = max([CHUNK_POINTS, *(2 * stack.size // stack.shape[-2] for stack in stacks)])
+    most = max(1, points // math.prod(grid))
+    if samples <= most:
+        return samples
+    # The last chunk is filled up, so a smaller size that divides the batch may be less work.
+    return min(range(1, most + 1), key=lambda size: math.ceil(samples / size) * (size + most / 8))
 
 
 def split(batch: Array, size: int, fill: str = "edge") -> Array:
@@ -26,20 +31,24 @@ def split(batch: Array, size: int, fill: str = "edge") -> Array:
     return padded.reshape(-1, size, *batch.shape[1:])
 
 
-def chunked_on_cpu(batch: Array, whole: Callable[[], Result], chunked: Callable[[int], Result]) -> Result:
+def chunked_on_cpu(
+    model: Any, batch: Array, whole: Callable[[], Result], chunked: Callable[[int], Result]
+) -> Result:
     """Call `chunked(size)` where a (sample, channel, *grid) batch is too large for a CPU, else `whole()`."""
-    size = chunk_size(len(batch), batch.shape[2:])
+    size = chunk_size(model, len(batch), batch.shape[2:])
     if size == len(batch):
         return whole()
     return jax.lax.platform_dependent(cpu=lambda: chunked(size), default=whole)
 
 
-def map_chunks(function: Callable[[Array], Array], batch: Array) -> Array:
-    """`function(batch)`, for a function that treats each sample on its own."""
+def map_chunks(apply: Callable[[Any, Array], Array], model: Any, batch: Array) -> Array:
+    """`apply(model, batch)`, where that treats each sample on its own."""
 
     def chunked(size: int) -> Array:
         # Recomputing a chunk in the backward pass is faster than fetching its activations from memory.
-        results = jax.lax.map(jax.checkpoint(lambda x: function(x), prevent_cse=False), split(batch, size))
+        results = jax.lax.map(
+            jax.checkpoint(lambda chunk: apply(model, chunk), prevent_cse=False), split(batch, size)
+        )
         return results.reshape(-1, *results.shape[2:])[: len(batch)]
 
-    return chunked_on_cpu(batch, lambda: function(batch), chunked)
+    return chunked_on_cpu(model, batch, lambda: apply(model, batch), chunked)

@@ -3,23 +3,27 @@
 import numpy as np
 
 
+def as_complex(weight):
+    real, imaginary = np.split(np.asarray(weight, np.float64), 2, axis=-1)
+    return real + 1j * imaginary
+
+
 def spectral_conv(weight, field):
     """The Fourier layer by numpy's full FFT. `field` is (sample, channel, *grid)."""
-    weight, grid = np.asarray(weight, np.float64), field.shape[2:]
+    weight, grid = as_complex(weight), field.shape[2:]
     axes = tuple(range(2, field.ndim))
     spectrum = np.fft.rfftn(np.asarray(field, np.float64), axes=axes)
     result = np.zeros((len(field), weight.shape[-1], *spectrum.shape[2:]), complex)
-    kept = weight.shape[:-3]
+    kept = weight.shape[:-2]
     for index in np.ndindex(kept):
         frequency = (*(i - size // 2 for i, size in zip(index[:-1], kept, strict=False)), index[-1])
-        matrix = weight[index][:, 0] + 1j * weight[index][:, 1]
-        result[(..., *frequency)] = spectrum[(..., *frequency)] @ matrix
+        result[(..., *frequency)] = spectrum[(..., *frequency)] @ weight[index]
     return np.fft.irfftn(result, s=grid, axes=axes)
 
 
 def padded_spectral_conv(weight, field, kind, padding):
     """The same from its definition: Fourier integrals over the unit domain with period 1 + padding."""
-    weight, grid = np.asarray(weight, np.float64), field.shape[2:]
+    weight, grid = as_complex(weight), field.shape[2:]
     positions, measure = [], np.ones(())
     for n in grid:
         positions.append(
@@ -32,12 +36,12 @@ def padded_spectral_conv(weight, field, kind, padding):
         rule = np.trapezoid(np.eye(n), positions[-1]) if kind == "nodes" else np.full(n, 1 / n)
         measure = np.multiply.outer(measure, rule / (1 + padding))
     points = np.stack(np.meshgrid(*positions, indexing="ij"), axis=-1)
-    result, kept = 0, weight.shape[:-3]
+    result, kept = 0, weight.shape[:-2]
     for index in np.ndindex(kept):
         frequency = np.array(index) - [*(size // 2 for size in kept[:-1]), 0]
         wave = np.exp(2j * np.pi * (points @ frequency) / (1 + padding))
         coefficients = np.tensordot(field, measure * wave.conj(), len(grid))
-        mixed = coefficients @ (weight[index][:, 0] + 1j * weight[index][:, 1])
+        mixed = coefficients @ weight[index]
         result = result + (2 if frequency[-1] else 1) * np.multiply.outer(mixed, wave).real
     return result
 

@@ -4,8 +4,6 @@ Every contender starts from the coefficients in numpy and ends with the solution
 """
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 import pyamg
@@ -13,18 +11,11 @@ import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
 
+from benchmarks.peers.comparison import Comparison
 from neurop import pde
 
 # Nodes a side, and samples in a batch: enough to time, and few enough for the slowest peer.
 BATCHES = {16: 1024, 32: 256, 85: 32, 211: 4, 421: 2}
-
-
-class Comparison(NamedTuple):
-    work: str
-    shape: str
-    target: float  # The least ratio of the fastest peer's time to ours.
-    contenders: dict[str, Callable[[], np.ndarray]]
-    flops: float | None  # Of our matrix products, which bound our time from below.
 
 
 def stencils(coefficients):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from neurop.cases.learning import FieldRecipe, Pair
-from neurop.cases.recipe import Outcome, costs, prefixed
+from neurop.cases.recipe import Outcome, costs, prefixed, split
 from neurop.metrics import error_summary, relative_errors
-from neurop.models.checks import check_counts
+from neurop.models.base import check_counts
 from neurop.pde import smooth_coefficient, smooth_expansions, solve_darcy
 from neurop.training import Checkpoint, FitResult, predict
 
@@ -41,33 +41,28 @@ class Darcy(FieldRecipe):
     def network(self, seed: int) -> Any:
         return self.fno((1, 1), 2, "nodes", seed, zero_boundary=self.zero_boundary)
 
-    def example(self) -> tuple[Any, np.ndarray]:
-        return self.network(0), np.ones((self.batch_size, 1, self.points, self.points), np.float32)
+    def example(self) -> tuple[Any, tuple[int, ...]]:
+        return self.network(0), (self.batch_size, 1, self.points, self.points)
 
     def expansions(self, seed: int, **law: Any) -> list[np.ndarray]:
         """Training, validation and test expansions, in that order from one stream."""
-        counts = {
-            name: getattr(self, f"{name}_samples") for name in ("training", "validation", "test", "transfer")
-        }
-        check_counts(**{f"{name}_samples": count for name, count in counts.items()})
-        sizes = [counts["training"], counts["validation"], *[counts["test"]] * (1 + self.fresh_test)]
+        sizes = self.split_sizes()
+        sizes += sizes[-1:] * self.fresh_test  # The fresh test set is the next one in the stream.
         law = {"top_mode": self.top_mode, "decay": self.decay} | {
             k: v for k, v in law.items() if v is not None
         }
-        parts = np.split(smooth_expansions(seed, sum(sizes), **law), np.cumsum(sizes)[:-1])
+        parts = split(sizes, smooth_expansions(seed, sum(sizes), **law))
         return [parts[0], parts[1], parts[-1]]
 
     def train(self, seed: int, checkpoint: Checkpoint | None = None) -> tuple[FitResult, list[Pair]]:
-        splits = self.expansions(seed)
+        network = self.network(seed)
         # One call, because each new number of samples would compile the solver again.
-        edges = np.cumsum([len(split) for split in splits[:2]])
-        data = list(
-            zip(*(np.split(part, edges) for part in solved(np.concatenate(splits), self.points)), strict=True)
-        )
+        data = split(self.split_sizes(), *solved(np.concatenate(self.expansions(seed)), self.points))
         options = {"seed": seed, "checkpoint": checkpoint, "score_training": True}
-        return self.learn_fields(self.network(seed), data[0], data[1], **options), data
+        return self.learn_fields(network, data[0], data[1], **options), data
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
+        check_counts(transfer_samples=self.transfer_samples)
         defaults = {each.name: each.default for each in fields(self) if each.name in SCORING}
         result, (training, validation, test) = (
             self.train(seed, checkpoint) if checkpoint else _remembered(replace(self, **defaults), seed)  # type: ignore[arg-type]

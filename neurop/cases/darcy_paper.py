@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from neurop.cases.learning import FieldRecipe, Pair
-from neurop.cases.recipe import Outcome, costs, prefixed
+from neurop.cases.recipe import Outcome, costs, prefixed, split
 from neurop.errors import InputError
 from neurop.files import atomic_write, cache_folder
 from neurop.io import read_fields
 from neurop.metrics import error_summary, relative_errors
-from neurop.models.checks import check_counts
+from neurop.models.base import check_counts
 from neurop.pde import solve_darcy, two_valued_coefficient, two_valued_expansions
 from neurop.training import Checkpoint, predict
 
@@ -32,19 +32,17 @@ class DarcyPaper(FieldRecipe):
     def network(self, seed: int) -> Any:
         return self.fno((1, 1), 2, "nodes", seed, zero_boundary=self.zero_boundary)
 
-    def example(self) -> tuple[Any, np.ndarray]:
+    def example(self) -> tuple[Any, tuple[int, ...]]:
         points = (self.solver_points - 1) // self.stride + 1
-        return self.network(0), np.ones((self.batch_size, 1, points, points), np.float32)
+        return self.network(0), (self.batch_size, 1, points, points)
 
     def data(self, seed: int) -> list[Pair]:
         """Training, validation and test fields. Solving them takes minutes, so they are cached."""
-        sizes = {
-            name: getattr(self, name) for name in ("training_samples", "validation_samples", "test_samples")
-        }
-        check_counts(stride=self.stride, **sizes)
+        sizes = self.split_sizes()
+        check_counts(stride=self.stride)
         if (self.solver_points - 1) % self.stride:
             raise InputError(f"a stride of {self.stride} misses the last of {self.solver_points} nodes")
-        total, points = sum(sizes.values()), self.solver_points
+        total, points = sum(sizes), self.solver_points
         path = cache_folder() / f"darcy-paper-{DATA_VERSION}-{seed}-{total}-{points}-{self.stride}.npz"
         if not path.exists():
             expansions, pieces = two_valued_expansions(seed, total), []
@@ -55,10 +53,8 @@ class DarcyPaper(FieldRecipe):
             coefficients, solutions = np.concatenate(pieces, axis=1)
             with atomic_write(path) as file:
                 np.savez(file, coefficient=coefficients, solution=solutions)
-        fields, edges = read_fields(path, "coefficient", "solution"), np.cumsum(list(sizes.values()))[:-1]
-        return list(
-            zip(np.split(fields.inputs, edges), np.split(np.asarray(fields.targets), edges), strict=True)
-        )
+        fields = read_fields(path, "coefficient", "solution")
+        return split(sizes, fields.inputs, fields.targets)
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         network = self.network(seed)

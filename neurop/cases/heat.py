@@ -53,8 +53,8 @@ class Heat(Recipe):
         activation = getattr(jax.nn, self.activation)
         return LNO(self.points, self.hidden, self.modes, key=jax.random.key(seed), activation=activation)
 
-    def example(self) -> tuple[Any, np.ndarray]:
-        return self.network(self.default_seed), np.ones((self.batch_size, 1, self.points), np.float32)
+    def example(self) -> tuple[Any, tuple[int, ...]]:
+        return self.network(self.default_seed), (self.batch_size, 1, self.points)
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         data = self.trajectories()
@@ -139,4 +139,4 @@ REFERENCE = HeatReference(
     schedule="constant",
     clip_gradient=1.0,
 )
-RECOMMENDED = Heat(epochs=600, batch_size=16, validate_every=10)
+RECOMMENDED = Heat(activation="identity", epochs=600, batch_size=16, validate_every=10)

@@ -8,10 +8,10 @@ import numpy as np
 
 from neurop.cases.heat import draw_rollouts, heat_trajectories
 from neurop.cases.learning import FNORecipe, for_model, forecast, learn_trajectories
-from neurop.cases.recipe import Outcome, costs, prefixed
+from neurop.cases.recipe import Outcome, costs, prefixed, split
 from neurop.metrics import rollout_summary
 from neurop.models import LNO
-from neurop.models.checks import check_counts
+from neurop.models.base import check_counts
 from neurop.pde import standard_normal
 from neurop.training import Checkpoint
 
@@ -26,7 +26,7 @@ class HeatLong(FNORecipe):
     dt: float = 0.05
     steps: int = 100
     window: int = 4
-    training_samples: int = 64
+    training_samples: int = 128
     validation_samples: int = 16
     test_samples: int = 32
     hidden: int = 64
@@ -40,20 +40,17 @@ class HeatLong(FNORecipe):
             ),
         }
 
-    def example(self) -> tuple[Any, np.ndarray]:
-        return self.networks(0)["fno"], np.ones((self.batch_size, 1, self.points), np.float32)
+    def example(self) -> tuple[Any, tuple[int, ...]]:
+        return self.networks(0)["fno"], (self.batch_size, 1, self.points)
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
-        sizes = {
-            name: getattr(self, name) for name in ("training_samples", "validation_samples", "test_samples")
-        }
-        check_counts(sine_modes=self.sine_modes, **sizes)
-        amplitudes = standard_normal(seed, (sum(sizes.values()), self.sine_modes))
+        sizes = self.split_sizes()
+        check_counts(sine_modes=self.sine_modes)
+        amplitudes = standard_normal(seed, (sum(sizes), self.sine_modes))
         amplitudes /= np.arange(1, self.sine_modes + 1)
         equation = self.alpha, self.dt, self.steps
-        edges = np.cumsum(list(sizes.values()))[:-1]
-        training, validation, test = np.split(heat_trajectories(amplitudes, self.points, *equation), edges)
-        fine = heat_trajectories(amplitudes[edges[-1] :], 2 * self.points - 1, *equation)
+        training, validation, test = split(sizes, heat_trajectories(amplitudes, self.points, *equation))
+        fine = heat_trajectories(amplitudes[-len(test) :], 2 * self.points - 1, *equation)
 
         fits, scores, predictions = {}, {}, {}
         for name, network in self.networks(seed).items():
@@ -86,4 +83,6 @@ class HeatLong(FNORecipe):
         )
 
 
-RECIPE = HeatLong(width=12, depth=2, modes=(12,), epochs=20, batch_size=16, validate_every=5)
+RECIPE = HeatLong(
+    width=12, depth=2, modes=(12,), epochs=10, batch_size=16, learning_rate=0.02, validate_every=5
+)

@@ -98,7 +98,9 @@ def learn_trajectories(
 ) -> FitResult:
     """Train a network for the scaled change over one step. Validation rolls out whole trajectories."""
     model = Scaled.from_trajectories(network, training)
-    loss = RolloutLoss(hold_boundary=hold_boundary, scale=tuple(size or 1.0 for size in model.output_scale))
+    loss = RolloutLoss(
+        hold_boundary=hold_boundary, root=True, scale=tuple(size or 1.0 for size in model.output_scale)
+    )
     held_out = None if validation is None else (validation[:, 0], validation[:, 1:])
     return recipe.fit(model, windows(training, window, stride), held_out, loss=loss, **options)
 

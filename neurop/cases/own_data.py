@@ -12,6 +12,7 @@ from neurop.cases.heat import draw_rollouts
 from neurop.cases.learning import FieldRecipe, forecast, learn_trajectories
 from neurop.cases.recipe import Outcome, costs, prefixed
 from neurop.errors import InputError, NumericalError
+from neurop.grid import GridKind
 from neurop.io.fields import Fields
 from neurop.metrics import error_summary, relative_errors, rollout_summary
 from neurop.models import count_parameters
@@ -19,29 +20,39 @@ from neurop.training import Checkpoint, predict
 
 # For each number of grid axes: as many modes as this, where the grid has room for them.
 MOST_MODES = {1: 16, 2: 12, 3: 6}
+LEAST_UPDATES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnData(FieldRecipe):
-    """The defaults assume nothing of the physics. Empty `modes` are chosen from the grid."""
+    """The defaults assume nothing of the physics."""
 
-    epochs: int = 30
+    epochs: int = 20
     batch_size: int = 16
+    learning_rate: float = 0.025
+    weight_decay: float = 0.05
     width: int = 24
-    modes: tuple[int, ...] = ()
+    padding: float | None = 0.25
     validation_fraction: float = 0.1
     window: int = 1
     hold_boundary: bool = False
 
-    def for_grid(self, shape: tuple[int, ...]) -> "OwnData":
-        return replace(
-            self, modes=self.modes or tuple(max(1, min(MOST_MODES[len(shape)], n // 2)) for n in shape)
+    @classmethod
+    def suited_to(cls, fields: Fields) -> "OwnData":
+        """The defaults: modes to suit the grid, more epochs for few samples, no padding for periodic fields."""
+        shape = fields.inputs.shape[2:]
+        wraps = all(
+            _wraps_around(part, len(shape), fields.grid) for part in (fields.inputs, _targets(fields))
         )
+        cells = (points - (fields.grid == "nodes") for points in shape)
+        modes = tuple(max(1, min(MOST_MODES[len(shape)], count // 2)) for count in cells)
+        examples = len(fields.inputs) * (_targets(fields).shape[1] - 1 if fields.trajectories else 1)
+        epochs = max(cls.epochs, LEAST_UPDATES // math.ceil(examples / cls.batch_size))
+        return cls(modes=modes, epochs=epochs, padding=0.0 if wraps else cls.padding)
 
     def train(self, fields: Fields, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         inputs, targets = fields.inputs, _targets(fields)
         shape = inputs.shape[2:]
-        recipe = self.for_grid(shape)
         unused = (
             ("log_input", "zero_boundary", "symmetries", "loss")
             if fields.trajectories
@@ -53,18 +64,18 @@ class OwnData(FieldRecipe):
                     f"{name} does not apply {'to' if fields.trajectories else 'without'} trajectories"
                 )
         channels = inputs.shape[1], targets.shape[-len(shape) - 1]
-        network = recipe.fno(channels, len(shape), fields.grid, seed, zero_boundary=self.zero_boundary)
+        network = self.fno(channels, len(shape), fields.grid, seed, zero_boundary=self.zero_boundary)
 
         kept, held = self.split(len(inputs), seed)
         options = {"seed": seed, "checkpoint": checkpoint}
         if fields.trajectories:
             options |= {"window": self.window, "hold_boundary": self.hold_boundary}
             result = learn_trajectories(
-                recipe, network, targets[kept], targets[held] if len(held) else None, **options
+                self, network, targets[kept], targets[held] if len(held) else None, **options
             )
         else:
             validation = (inputs[held], targets[held]) if len(held) else None
-            result = recipe.learn_fields(network, (inputs[kept], targets[kept]), validation, **options)
+            result = self.learn_fields(network, (inputs[kept], targets[kept]), validation, **options)
 
         about = {
             "grid": fields.grid,
@@ -93,6 +104,18 @@ class OwnData(FieldRecipe):
             )
         order = np.argsort(np.random.PCG64(seed).random_raw(samples))
         return np.sort(order[held:]), np.sort(order[:held])
+
+
+def _wraps_around(fields: np.ndarray, dimensions: int, grid: GridKind) -> bool:
+    """Whether the fields are about as smooth across every pair of opposite edges as they are inside."""
+    some = np.array(fields[:: 1 + fields.size // 2**22], np.float64)
+    for axis in range(-dimensions, 0):
+        values = np.moveaxis(some, axis, 0)
+        values = values[:-1] if grid == "nodes" else values  # The last node would be the first again.
+        bends = (np.roll(values, 1, 0) - 2 * values + np.roll(values, -1, 0)) ** 2
+        if len(values) < 4 or bends[[0, -1]].mean() > 2 * bends[1:-1].mean():
+            return False
+    return True
 
 
 def fingerprint(fields: Fields) -> str:

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from neurop.cases.learning import FieldRecipe, Pair, for_model
-from neurop.cases.recipe import Outcome, costs, prefixed
+from neurop.cases.learning import FieldRecipe, for_model
+from neurop.cases.recipe import Outcome, costs, prefixed, split
 from neurop.metrics import error_summary
 from neurop.models import PoleResidueLNO
-from neurop.models.checks import check_counts
+from neurop.models.base import check_counts
 from neurop.pde import forcing_expansions, pendulum_forcing, solve_pendulum
 from neurop.training import Checkpoint, predict
 
@@ -33,22 +33,16 @@ class Pendulum(FieldRecipe):
             "fno": self.fno((1, 1), 1, "nodes", seed),
         }
 
-    def example(self) -> tuple[Any, np.ndarray]:
-        return self.networks(0)["lno"], np.ones((self.batch_size, 1, self.points), np.float32)
+    def example(self) -> tuple[Any, tuple[int, ...]]:
+        return self.networks(0)["lno"], (self.batch_size, 1, self.points)
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
-        sizes = {
-            name: getattr(self, name) for name in ("training_samples", "validation_samples", "test_samples")
-        }
-        check_counts(points=self.points, **sizes)
-        expansions = forcing_expansions(seed, sum(sizes.values()))
+        sizes = self.split_sizes()
+        check_counts(points=self.points)
+        expansions = forcing_expansions(seed, sum(sizes))
         times = np.linspace(0, DURATION, 2 * self.points - 1)
-        fine = np.float32([pendulum_forcing(expansions, times), solve_pendulum(expansions, times)])[
-            :, :, None
-        ]
-        splits: list[Pair] = [
-            tuple(part) for part in np.split(fine, np.cumsum(list(sizes.values()))[:-1], axis=1)
-        ]
+        fine = pendulum_forcing(expansions, times), solve_pendulum(expansions, times)
+        splits = split(sizes, *(part[:, None].astype(np.float32) for part in fine))
         training, validation, test = ((forcing[..., ::2], angle[..., ::2]) for forcing, angle in splits)
 
         fits, scores, predictions = {}, {}, {}
@@ -76,4 +70,14 @@ class Pendulum(FieldRecipe):
         )
 
 
-RECIPE = Pendulum(width=8, depth=3, poles=6, modes=(12,), epochs=40, batch_size=16, validate_every=5)
+RECIPE = Pendulum(
+    width=8,
+    depth=3,
+    poles=6,
+    modes=(12,),
+    epochs=40,
+    batch_size=16,
+    learning_rate=0.02,
+    weight_decay=0.03,
+    validate_every=5,
+)

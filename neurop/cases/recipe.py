@@ -1,22 +1,19 @@
-"""A recipe holds every setting of a run. Each one can be changed by name, from text too."""
+"""A recipe holds every setting of a run, and knows how to carry it out."""
 
-import dataclasses
 import functools
 import math
-import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import optax
 
-from neurop.errors import InputError
+from neurop.cases.settings import Settings
 from neurop.models import count_parameters
+from neurop.models.base import check_counts
 from neurop.training import Checkpoint, FitResult, fit, soap
-
-MAX_SETTING = 10**6
 
 
 @dataclass(frozen=True)
@@ -38,12 +35,18 @@ def costs(result: FitResult) -> dict[str, float]:
     }
 
 
+def split(sizes: Sequence[int], *arrays: Any) -> list[Any]:
+    """Consecutive parts of an array; of several arrays, a tuple for each part."""
+    parts = [np.split(array, np.cumsum(sizes)[:-1]) for array in arrays]
+    return parts[0] if len(arrays) == 1 else list(zip(*parts, strict=True))
+
+
 def prefixed(prefix: str, metrics: Mapping[str, float]) -> dict[str, float]:
     return {f"{prefix}_{name}": value for name, value in metrics.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Settings):
     default_seed: ClassVar[int] = 0
 
     epochs: int = 100
@@ -55,35 +58,19 @@ class Recipe:
     clip_gradient: float | None = None
     validate_every: int = 1
 
-    def __post_init__(self) -> None:
-        for name, value in self.settings().items():
-            if isinstance(value, int | float) and not 0 <= value <= MAX_SETTING:
-                raise InputError(f"{name} must be from 0 to {MAX_SETTING:,}, got {value}")
-
-    def settings(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
-
-    def updated(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with other values, which may be written as on the command line."""
-        kinds = {name: kind for name, kind in get_type_hints(type(self)).items() if name in self.settings()}
-        values = {}
-        for written, value in changes.items():
-            name = written.strip().lower().replace("-", "_")
-            if name not in kinds:
-                raise InputError(f"unknown setting {written!r}; the settings are {', '.join(sorted(kinds))}")
-            try:
-                values[name] = _parse(
-                    ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value), kinds[name]
-                )
-            except ValueError as error:
-                raise InputError(f"{name}={value}: {error}") from error
-        return dataclasses.replace(self, **values)
+    def split_sizes(self) -> list[int]:
+        """For the cases that draw their own data: how many samples train, validate and test."""
+        sizes = {
+            name: getattr(self, name) for name in ("training_samples", "validation_samples", "test_samples")
+        }
+        check_counts(**sizes)
+        return list(sizes.values())
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         raise NotImplementedError
 
-    def example(self) -> tuple[Any, np.ndarray]:
-        """The untrained network and one batch of the right shape, for the profiler."""
+    def example(self) -> tuple[Any, tuple[int, ...]]:
+        """The untrained network and the shape of one batch, for the profiler."""
         raise NotImplementedError
 
     def make_optimizer(self, samples: int) -> optax.GradientTransformation:
@@ -113,20 +100,3 @@ def _optimizer(name: str, rate: float, decay: float, schedule: str, clip: float 
     adamw = functools.partial(optax.adamw, b1=float(np.float32(0.9)), b2=float(np.float32(0.999)))
     optimizer = (soap if name == "soap" else adamw)(rates[schedule], weight_decay=decay)
     return optimizer if clip is None else optax.chain(optax.clip(clip), optimizer)
-
-
-def _parse(text: str, kind: Any) -> Any:
-    word = text.strip().lower()
-    if get_origin(kind) is types.UnionType:
-        return None if word == "none" else _parse(text, get_args(kind)[0])
-    if get_origin(kind) is tuple:
-        return tuple(_parse(item, int) for item in word.strip("()[]").rstrip(",").split(","))
-    if get_origin(kind) is Literal or kind is bool:
-        choices = {"true": True, "false": False} if kind is bool else {name: name for name in get_args(kind)}
-        if word not in choices:
-            raise ValueError(f"use one of {', '.join(choices)}")
-        return choices[word]
-    try:
-        return kind(text)
-    except ValueError:
-        raise ValueError(f"{text!r} is not a {'whole ' * (kind is int)}number") from None

@@ -9,7 +9,7 @@ from neurop.errors import InputError
 from neurop.grid import GridKind
 from neurop.io.arrays import Arrays
 
-# How far the domain reaches past the first and the last point, in grid spacings. A tie goes to the first.
+# How far the domain reaches past the first and the last point, in grid spacings.
 _OVERHANGS: dict[GridKind, tuple[float, float]] = {
     "periodic": (0, 1),
     "nodes": (0, 0),
@@ -32,18 +32,18 @@ def find_coordinates(arrays: Arrays, fields: list[str], axes: str) -> dict[str, 
 
 
 def stored_kind(
-    path: str, coordinates: dict[str, np.ndarray], shape: tuple[int, ...]
+    path: str, coordinates: dict[str, np.ndarray], shape: tuple[int, ...], default: GridKind
 ) -> tuple[GridKind, str]:
     """The grid kind that the coordinates show, and how that is known."""
     fitting = {key: points for key, points in coordinates.items() if len(points) in shape}
     if not fitting:
         reason = f"{', '.join(coordinates)} fits no grid axis" if coordinates else "no stored coordinates"
-        return "periodic", f"the default: {reason}; --grid sets another"
-    kinds = list(_OVERHANGS)
+        return default, f"the default: {reason}; --grid sets another"
+    kinds = sorted(_OVERHANGS, key=lambda kind: kind != default)
     for key, points in fitting.items():
         if not is_uniform(points):
             raise InputError(f"{path}: {key!r} is not evenly spaced; resample, or give --grid to ignore it")
-        kinds = [kind for kind in _likeliest_kinds(points) if kind in kinds]
+        kinds = [kind for kind in kinds if kind in _likeliest_kinds(points)]
     spans = " and ".join(f"{key} from {points[0]:g} to {points[-1]:g}" for key, points in fitting.items())
     if not kinds:
         raise InputError(f"{path}: {spans} are different kinds of grid; choose one with --grid")

@@ -48,11 +48,12 @@ def read_fields(
     limit: int | None = None,
     trajectories: bool = False,
     dimensions: int | None = None,
+    default_grid: GridKind = "periodic",
 ) -> Fields:
     """Read the first `limit` samples, at every `stride`th grid point. docs/file-formats.md has the rules.
 
     `layout` names the axes, such as "nyxc" or "nx,nxt". `dimensions` is the number of grid axes of the model
-    that the fields are for, if there is one already.
+    that the fields are for, if there is one already, and `default_grid` its kind of grid.
     """
     for name, value in ("--stride", stride), ("--limit", 1 if limit is None else limit):
         if not isinstance(value, int | np.integer) or value < 1:
@@ -76,7 +77,9 @@ def read_fields(
         )
 
         points = layouts.grid_shape(shapes[0], orders[0])
-        kind, source = (grid, "as given") if grid else coordinates.stored_kind(arrays.path, space, points)
+        kind, source = (
+            (grid, "as given") if grid else coordinates.stored_kind(arrays.path, space, points, default_grid)
+        )
         selection = {"n": slice(limit)} | {
             axis: coordinates.strided(arrays.path, size, kind, stride)
             for axis, size in zip(layouts.grid_axes(orders[0]), points, strict=True)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import equinox as eqx
-from jaxtyping import PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
 
 from neurop.grid import GridKind, check_kind
-from neurop.models.operator import Operator
+from neurop.models.operator import Operator, activate, mix_points
 from neurop.models.spectral import SpectralConv, check_modes
 
 
@@ -45,3 +46,10 @@ class FNO(Operator):
         self._build(
             lambda key: SpectralConv(width, width, modes, key=key, grid=kind, padding=padding or 0.0), key
         )
+
+    def _lift_and_first_block(self, field: Array) -> Array:
+        """The lift is linear, so it can follow the transform, which then has a few channels, not `width`."""
+        field = jnp.concatenate([self._with_positions(field), jnp.ones_like(field[:, :1])], axis=1)
+        lift, block = jnp.column_stack([self.lift.weight, self.lift.bias]), self.blocks[0]
+        bypass = jnp.matmul(block.bypass.weight, lift, precision="highest")
+        return activate(block.bypass.bias, block.convolution.convolve(field, lift), mix_points(bypass, field))

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from neurop.errors import InputError
-from neurop.models.checks import check_counts, check_weights
+from neurop.models.base import Module, check_counts, check_weights
 
 Activation = Callable[[Array], Array]
 
 
-class LaplaceLayer(eqx.Module):
+class LaplaceLayer(Module):
     """y = activation(D (residues * (E u)) + W u + b) along the last axis.
 
     E[k, j] = exp(-poles[k] x[j]) and D[o, k] = exp(-poles[k] x[o]), with x running evenly from 0 to 1.
@@ -69,7 +69,7 @@ class LaplaceLayer(eqx.Module):
         return self.activation(result).reshape(*field.shape[:-1], self.out_points)
 
 
-class LNO(eqx.Module):
+class LNO(Module):
     """Two Laplace layers, points -> hidden -> points; the second is linear."""
 
     layers: tuple[LaplaceLayer, LaplaceLayer]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from neurop.chunks import map_chunks
 from neurop.errors import InputError
 from neurop.grid import GridKind, mesh
-from neurop.models.checks import MAX_DEPTH, check_counts, check_weights, over_samples
+from neurop.models.base import MAX_DEPTH, Module, check_counts, check_weights, over_samples
+from neurop.models.transform import along
 
 # Deeper stacks become a loop, which compiles once but copies its activations.
 UNROLLED_BLOCKS = 4
@@ -31,24 +33,36 @@ class Pointwise(eqx.Module):
         self.bias = jnp.zeros(outputs)
 
     def __call__(self, field: Array) -> Array:
-        samples, channels, *grid = field.shape
-        # A matrix for each sample makes this a batched product, for which XLA transposes nothing.
-        weight = jnp.broadcast_to(self.weight, (samples, *self.weight.shape))
-        mixed = jnp.matmul(weight, field.reshape(samples, channels, -1), precision="highest")
-        return (mixed + self.bias[None, :, None]).reshape(samples, -1, *grid)
+        return mix_points(self.weight, field) + along(self.bias, 1, field)
+
+
+def mix_points(matrix: Float[Array, "outputs inputs"], field: Array) -> Array:
+    samples, channels, *grid = field.shape
+    # A matrix for each sample makes this a batched product, for which XLA transposes nothing.
+    stacked = jnp.broadcast_to(matrix, (samples, *matrix.shape))
+    mixed = jnp.matmul(stacked, field.reshape(samples, channels, math.prod(grid)), precision="highest")
+    return mixed.reshape(samples, len(matrix), *grid)
+
+
+@jax.checkpoint  # Computing it again for the gradient is faster than storing its intermediate values.
+def activate(bias: Array, *terms: Array) -> Array:
+    """gelu(sum of terms + bias), with the grid as one axis: XLA vectorises only the last."""
+    shape = terms[0].shape
+    total = sum(term.reshape(*shape[:2], math.prod(shape[2:])) for term in terms)
+    return jax.nn.gelu(total + bias[None, :, None]).reshape(shape)
 
 
 class Block(eqx.Module):
     """v -> gelu(convolution(v) + W v + b)."""
 
-    convolution: Layer
+    convolution: Any
     bypass: Pointwise
 
     def __call__(self, field: Array) -> Array:
-        return jax.nn.gelu(self.convolution(field) + self.bypass(field))
+        return activate(self.bypass.bias, self.convolution(field), mix_points(self.bypass.weight, field))
 
 
-class Operator(eqx.Module):
+class Operator(Module):
     """A subclass calls `_build` with the layer that makes it non-local."""
 
     lift: Pointwise
@@ -87,31 +101,35 @@ class Operator(eqx.Module):
     @jax.jit
     def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
         return over_samples(
-            lambda batch: map_chunks(self._apply, batch), field, self.in_channels, self.dimensions
+            lambda batch: map_chunks(Operator._apply, self, batch), field, self.in_channels, self.dimensions
         )
 
     def _apply(self, field: Array) -> Array:
-        field = self.encode(field)
+        field, rest = self._lift_and_first_block(field), self.blocks[1:]
         if self.depth <= UNROLLED_BLOCKS:
-            for block in self.blocks:
+            for block in rest:
                 field = block(field)
         else:
-            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *self.blocks)
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *rest)
             field, _ = jax.lax.scan(lambda field, block: (block(field), None), field, stacked)
         return self.decode(field)
 
+    def _lift_and_first_block(self, field: Array) -> Array:
+        return self.blocks[0](self.encode(field))
+
+    def _with_positions(self, field: Array) -> Array:
+        if not self.coordinates:
+            return field
+        positions = jnp.asarray(mesh(field.shape[2:], self.grid), field.dtype)
+        return jnp.concatenate([field, jnp.broadcast_to(positions, (len(field), *positions.shape))], axis=1)
+
     def encode(self, field: Array) -> Array:
         """The lift of a (sample, channel, *grid) field."""
-        if self.coordinates:
-            positions = jnp.asarray(mesh(field.shape[2:], self.grid), field.dtype)
-            field = jnp.concatenate(
-                [field, jnp.broadcast_to(positions, (len(field), *positions.shape))], axis=1
-            )
-        return self.lift(field)
+        return self.lift(self._with_positions(field))
 
     def decode(self, field: Array) -> Array:
         """The head, and the factor 4 x (1 - x) along each axis that makes a zero boundary exact."""
-        field = self.output(jax.nn.gelu(self.hidden(field)))
+        field = self.output(activate(self.hidden.bias, mix_points(self.hidden.weight, field)))
         if self.zero_boundary:
             positions = mesh(field.shape[2:], self.grid)
             factor = np.prod(4 * positions * (1 - positions), axis=0)[None, None]

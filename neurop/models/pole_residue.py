@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Complex, Float, PRNGKeyArray
 
 from neurop.errors import InputError
 from neurop.grid import spacing
-from neurop.models.checks import check_counts, check_weights, over_samples
+from neurop.models.base import Module, check_counts, check_weights, over_samples
 from neurop.models.operator import Operator
 from neurop.models.spectral import mix_channels
 
 
-class PoleResidueConv(eqx.Module):
+class PoleResidueConv(Module):
     """The causal convolution y_o(t) = Re sum_i sum_k beta_iok int_0^t exp(mu_iok (t - s)) u_i(s) ds.
 
     Inputs are samples on nodes from 0 to `duration`. The integral is exact for their linear interpolant.
@@ -81,7 +81,7 @@ class PoleResidueConv(eqx.Module):
         spectrum, response = jnp.fft.rfft(field, size), jnp.fft.rfft(kernel, size)
         mixed = mix_channels(
             jnp.stack([spectrum.real, spectrum.imag]).transpose(3, 0, 1, 2),
-            jnp.stack([response.real, response.imag]).transpose(3, 1, 0, 2),
+            jnp.concatenate([response.real, response.imag], axis=1).transpose(2, 0, 1),
         )
         result = jnp.fft.irfft(jax.lax.complex(*mixed.transpose(1, 2, 3, 0)), size)[..., :points]
         # No interval ends at the first sample.

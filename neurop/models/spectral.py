@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from neurop.errors import InputError
 from neurop.grid import GridKind, check_kind
 from neurop.models import transform
-from neurop.models.checks import check_counts, check_weights, over_samples
+from neurop.models.base import Module, check_counts, check_weights, over_samples
 
 MAX_PADDING = 16
 
@@ -26,11 +26,11 @@ def check_modes(modes: Sequence[int]) -> tuple[int, ...]:
 
 def mix_channels(
     spectrum: Float[Array, "*frequencies 2 sample inputs"],
-    weight: Float[Array, "*frequencies inputs 2 outputs"],
+    weight: Float[Array, "*frequencies inputs 2*outputs"],
 ) -> Float[Array, "*frequencies 2 sample outputs"]:
     """One complex matrix product for each frequency, as a single real one: XLA's complex ones are slow."""
     *frequencies, _, samples, inputs = spectrum.shape
-    outputs = weight.shape[-1]
+    outputs = weight.shape[-1] // 2
     parts = jnp.matmul(
         spectrum.reshape(-1, 2 * samples, inputs),
         weight.reshape(-1, inputs, 2 * outputs),
@@ -40,12 +40,12 @@ def mix_channels(
     return jnp.stack([real, imaginary], axis=1).reshape(*frequencies, 2, samples, outputs)
 
 
-class SpectralConv(eqx.Module):
+class SpectralConv(Module):
     """A convolution given by one complex matrix for each low frequency: y = F^-1 (R . F x).
 
     `modes` has an entry for each grid axis: m keeps frequencies -m..m-1, and 0..m-1 on the last axis.
     The field counts as zero over a further `padding` times the domain, so that opposite edges do not meet.
-    `weight` is (*frequencies, in_channels, 2, out_channels), with real and imaginary parts on the 2.
+    `weight` is (*frequencies, in_channels, 2 * out_channels): the real parts, then the imaginary ones.
     """
 
     weight: Array
@@ -77,17 +77,18 @@ class SpectralConv(eqx.Module):
         self.grid, self.padding, self.method = grid, padding, method
         frequencies = (*(2 * count for count in modes[:-1]), modes[-1])
         check_weights(*frequencies, in_channels, 2, out_channels)
-        self.weight = jax.random.normal(key, (*frequencies, in_channels, 2, out_channels)) / in_channels
+        self.weight = jax.random.normal(key, (*frequencies, in_channels, 2 * out_channels)) / in_channels
 
     @jax.jit
     def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
-        return over_samples(self._convolve, field, self.in_channels, len(self.modes))
+        return over_samples(self.convolve, field, self.in_channels, len(self.modes))
 
-    def _convolve(self, field: Array) -> Array:
+    def convolve(self, field: Array, lift: Float[Array, "in_channels channels"] | None = None) -> Array:
+        """The layer on (sample, channel, *grid), after the pointwise linear map `lift` if there is one."""
         axes = transform.plan(field.shape[2:], self.modes, self.grid, self.padding)
-        if transform.uses_fft(axes, self.method):
-            return transform.fft_synthesis(
-                mix_channels(transform.fft_analysis(field, axes), self.weight), axes
-            )
-        spectrum = transform.matrix_analysis(field, axes)
-        return transform.matrix_synthesis(mix_channels(spectrum, self.weight), axes)
+        fft = transform.uses_fft(axes, self.method)
+        spectrum = (transform.fft_analysis if fft else transform.matrix_analysis)(field, axes)
+        if lift is not None:
+            spectrum = jnp.inner(spectrum, lift, precision="highest")
+        mixed = mix_channels(spectrum, self.weight)
+        return (transform.fft_synthesis if fft else transform.matrix_synthesis)(mixed, axes)

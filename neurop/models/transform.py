@@ -73,7 +73,7 @@ def uses_fft(axes: list[Axis], method: Method) -> bool:
     return possible and fft < matrix
 
 
-def along(values: np.ndarray, axis: int, array: Array) -> Array:
+def along(values: np.ndarray | Array, axis: int, array: Array) -> Array:
     """`values`, ready to be broadcast along one axis of `array`."""
     shape = [1] * array.ndim
     shape[axis] = -1
@@ -88,45 +88,61 @@ def contract(left: Array, right: Array, left_axis: int, right_axis: int) -> Arra
 def _table(axis: Axis, last: bool) -> np.ndarray:
     """Real basis functions, one a row.
 
-    The last axis has cos and -sin for each frequency. The others have Hartley's cos + sin for -m..m, which
+    The last axis has the cosines, then minus the sines. The others have Hartley's cos + sin for -m..m, which
     holds the same information as the complex exponentials for a quarter of the work.
     """
     if last:
         angles = axis.angles(np.arange(axis.modes))
-        return np.stack([np.cos(angles), -np.sin(angles)], axis=1).reshape(-1, axis.points)
+        return np.concatenate([np.cos(angles), -np.sin(angles)])
     angles = axis.angles(np.arange(-axis.modes, axis.modes + 1))
     return np.cos(angles) + np.sin(angles)
 
 
-def _hartley(spectrum: Array, axis: int, sign: int) -> Array:
-    """Change from Hartley to Fourier coefficients along an axis (sign -1), or back (+1)."""
-    mirrored = jnp.flip(spectrum, axis)
-    even, odd = spectrum + mirrored, spectrum - mirrored
-    times_i = jnp.flip(odd, -2) * along(np.array([-sign, sign]), -2, odd)
-    return (even + times_i) / 2
+def _hartley_to_fourier(modes: int) -> np.ndarray:
+    """F[k] = ((1 - i) H[k] + (1 + i) H[-k]) / 2, as a real matrix from (H, part) to (part, F)."""
+    same = np.eye(2 * modes, 2 * modes + 1)
+    matrix = ((1 - 1j) * same + (1 + 1j) * same[:, ::-1]) / 2
+    parts = np.array([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
+    return parts.transpose(0, 2, 3, 1).reshape(4 * modes, -1)
+
+
+def _apply(matrix: np.ndarray, array: Array, stacks: int) -> Array:
+    """The product with each of `stacks` equal parts of `array`. XLA's loops over flips are far slower."""
+    stacked = jnp.broadcast_to(jnp.asarray(matrix, array.dtype), (stacks, *matrix.shape))
+    return jnp.matmul(stacked, array.reshape(stacks, matrix.shape[1], -1), precision="highest")
+
+
+def _stacks(axes: list[Axis], index: int) -> int:
+    return math.prod(2 * axis.modes + 1 for axis in axes[:index])
 
 
 def matrix_analysis(field: Array, axes: list[Axis]) -> Array:
-    # Each product takes the last axis and puts its frequencies first, so nothing is ever transposed.
+    # Each product takes the last axis and puts its frequencies first, so no field is ever transposed.
     spectrum = field
     for index, axis in enumerate(reversed(axes)):
         table = jnp.asarray(_table(axis, last=index == 0) * axis.weights, field.dtype)
         spectrum = contract(table, spectrum.reshape(-1, axis.points), 1, 1)
-    spectrum = spectrum.reshape(*(2 * axis.modes + 1 for axis in axes[:-1]), axes[-1].modes, 2, -1)
-    for index in range(len(axes) - 1):
-        spectrum = jax.lax.slice_in_dim(_hartley(spectrum, index, -1), 0, -1, axis=index)
-    return spectrum.reshape(*spectrum.shape[:-1], *field.shape[:2])
+    for index in reversed(range(len(axes) - 1)):
+        spectrum = _apply(_hartley_to_fourier(axes[index].modes), spectrum, _stacks(axes, index))
+    frequencies = (*(2 * axis.modes for axis in axes[:-1]), axes[-1].modes)
+    return jnp.moveaxis(spectrum.reshape(2, *frequencies, *field.shape[:2]), 0, -3)
 
 
 def matrix_synthesis(spectrum: Array, axes: list[Axis]) -> Array:
-    field = spectrum.reshape(*spectrum.shape[:-2], -1)
-    field = jnp.pad(field, [(0, 1)] * (len(axes) - 1) + [(0, 0)] * 3)
-    for index in range(len(axes) - 1):
-        field = _hartley(field, index, +1)
-    tables = [_table(axis, last=False) for axis in axes[:-1]]
-    tables.append(_table(axes[-1], last=True) * axes[-1].multiplicity.repeat(2)[:, None])
-    for table in tables:
-        field = contract(field.reshape(len(table), -1), jnp.asarray(table, field.dtype), 0, 0)
+    field = jnp.moveaxis(spectrum, -3, 0)
+    for index, axis in enumerate(axes[:-1]):
+        field = _apply(_hartley_to_fourier(axis.modes).T, field, _stacks(axes, index))
+    for axis in axes[:-1]:
+        field = contract(
+            field.reshape(2 * axis.modes + 1, -1), jnp.asarray(_table(axis, False), field.dtype), 0, 0
+        )
+    table = jnp.asarray(_table(axes[-1], last=True) * np.tile(axes[-1].multiplicity, 2)[:, None], field.dtype)
+    field = field.reshape(len(table), -1)
+    if len(axes) == 1:
+        # XLA has a faster product for an operand that really is transposed, and here that operand is tiny.
+        field = contract(jax.lax.optimization_barrier(field.T), table, 1, 0)
+    else:
+        field = contract(field, table, 0, 0)
     return field.reshape(*spectrum.shape[-2:], *(axis.points for axis in axes))
 
 
@@ -156,7 +172,8 @@ def fft_synthesis(spectrum: Array, axes: list[Axis]) -> Array:
         if index == field.ndim - 1:
             # CPU and GPU libraries disagree on imaginary parts at zero and Nyquist, so we drop them.
             field = jax.lax.complex(field.real, field.imag * along(axis.multiplicity - 1, index, field))
-            field = jnp.fft.irfft(field, period)
+            # The barrier keeps XLA from fusing the transposition into the much larger zero padding.
+            field = jnp.fft.irfft(jax.lax.optimization_barrier(field), period)
         else:
             negative, positive = jnp.split(field, 2, index)
             gap = jnp.zeros((*field.shape[:index], period - 2 * axis.modes, *field.shape[index + 1 :]))

@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from neurop.errors import InputError
-from neurop.models.checks import over_samples
+from neurop.models.base import Module, over_samples
 
 Model = Callable[[Array], Array]
 
 
-class Scaled(eqx.Module):
+class Scaled(Module):
     """A model that works on fields of size one, seen in physical units.
 
     y = output_shift + output_scale * model((x - input_shift) / input_scale), plus x with `increment`;
@@ -76,7 +76,7 @@ class Scaled(eqx.Module):
         """What the inner model should give."""
         return _standardise(targets, self.output_shift, self.output_scale)
 
-    @jax.jit
+    @eqx.filter_jit
     def __call__(self, field: ArrayLike) -> Array:
         return over_samples(self._apply, field, len(self.input_shift), self.dimensions)
 
@@ -86,7 +86,7 @@ class Scaled(eqx.Module):
         return field + result if self.increment else result
 
 
-class Symmetrised(eqx.Module):
+class Symmetrised(Module):
     """The mean of a model over the reflections and axis swaps of the domain: exactly equivariant.
 
     It suits scalar fields on nodes or cell centres, and costs 8 calls of the model in two dimensions.
@@ -95,7 +95,7 @@ class Symmetrised(eqx.Module):
     model: Model
     dimensions: int = eqx.field(static=True)
 
-    @jax.jit
+    @eqx.filter_jit
     def __call__(self, field: ArrayLike) -> Array:
         moves = symmetries(self.dimensions)
         field = jnp.asarray(field)

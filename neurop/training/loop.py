@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from neurop.chunks import CHUNK_POINTS
 from neurop.errors import InputError, NumericalError
 from neurop.files import PathLike
-from neurop.models.checks import check_counts
+from neurop.models.base import check_counts
 from neurop.training.batches import SLAB_POINTS, Augment, Batches
 from neurop.training.losses import Loss, mean_squared_error
 from neurop.training.resuming import Checkpoint

@@ -59,8 +59,8 @@ def _refresh(moments: _Moments) -> _Moments:
 def soap(
     learning_rate: optax.ScalarOrSchedule,
     *,
-    b1: float = 0.95,
-    b2: float = 0.99,
+    b1: float = 0.9,
+    b2: float = 0.95,
     weight_decay: float = 0.0,
     refresh_every: int = 10,
 ) -> optax.GradientTransformation:

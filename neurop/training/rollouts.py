@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from neurop.errors import InputError
 from neurop.models.transform import along
-from neurop.training.losses import difference, mean_square
+from neurop.training.losses import difference, mean_square, root
 
 # Longer rollouts are loops that store only each state, and recompute the rest for the gradient.
 UNROLLED_STEPS = 4
@@ -77,13 +77,15 @@ class RolloutLoss:
 
     `clip` and `hold_boundary` are as in `rollout`. `cut_gradient` stops the gradient at each fed-back state.
     `score_raw` scores the predictions before they are clipped and projected. Errors are divided by `scale`,
-    which has one number, or one for each channel.
+    which has one number, or one for each channel. `root` averages each step's norm, not its square,
+    which keeps a few hard samples from taking all the attention.
     """
 
     clip: float | None = None
     hold_boundary: bool = False
     cut_gradient: bool = False
     score_raw: bool = False
+    root: bool = False
     scale: tuple[float, ...] = (1.0,)
 
     def __call__(self, model: Any, initial: Array, targets: Array) -> Float[Array, " sample"]:
@@ -94,7 +96,9 @@ class RolloutLoss:
             prediction = model(state)
             state = feedback(prediction, initial)
             loss = mean_square(difference(prediction if self.score_raw else state, target) / scale)
-            return jax.lax.stop_gradient(state) if self.cut_gradient else state, loss
+            return jax.lax.stop_gradient(state) if self.cut_gradient else state, root(
+                loss
+            ) if self.root else loss
 
         return _scan_steps(step, initial, targets.swapaxes(0, 1), targets.shape[1]).mean(axis=0)
 

@@ -47,7 +47,7 @@ def training_step(
         return jax.lax.scan(lambda total, chunk: (add(total, gradient(*chunk)), None), zero, chunks)[0]
 
     parameters = eqx.filter(model, eqx.is_inexact_array)
-    value, gradients = over_devices(chunked_on_cpu(inputs, lambda: gradient(*batch), accumulated))
+    value, gradients = over_devices(chunked_on_cpu(model, inputs, lambda: gradient(*batch), accumulated))
     updates, optimizer_state = optimizer.update(gradients, optimizer_state, parameters)
     return eqx.apply_updates(model, updates), optimizer_state, value * samples
 

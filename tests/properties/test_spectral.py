@@ -97,7 +97,7 @@ def test_band_limited_input_gives_the_same_function_on_any_grid(kind, ny, nx):
     layer = SpectralConv(1, 1, (3, 3), key=KEY, grid=kind)
     y, x = mesh((ny, nx), kind)
     wave = np.exp(2j * np.pi * (-2 * y + x))
-    real, imaginary = np.asarray(layer.weight)[3 - 2, 1, 0, :, 0]
+    real, imaginary = np.asarray(layer.weight)[3 - 2, 1, 0]
     assert distance(layer(np.float32(wave.real[None]))[0], ((real + 1j * imaginary) * wave).real) < 1e-5
 
 

@@ -1,9 +1,10 @@
-"""Checks of a model's settings and input, and the field shape that every model works on."""
+"""What every model shares: a base class, and checks of its settings and input."""
 
 import math
 from collections.abc import Callable
 from numbers import Integral
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -11,6 +12,13 @@ from neurop.errors import InputError
 
 MAX_WEIGHTS = 2**30  # In one model or layer: 4 GiB.
 MAX_DEPTH = 1024
+
+
+class Module(eqx.Module):
+    """Equinox hashes a module's arrays, which fails, and `jax.jit(model)` needs a hash."""
+
+    def __hash__(self) -> int:
+        return id(self)
 
 
 def check_weights(*sizes: int) -> None:
@@ -35,5 +43,6 @@ def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels:
     if jnp.iscomplexobj(field):
         raise InputError("fields must be real; give the real and imaginary parts as two channels")
     batch, sample = field.shape[: -axes - 1], field.shape[-axes - 1 :]
-    result = function(field.reshape(-1, *sample).astype(jnp.promote_types(field.dtype, jnp.float32)))
+    samples = field.reshape(-1, *sample).astype(jnp.promote_types(field.dtype, jnp.float32))
+    result = function(samples)
     return result.reshape(*batch, *result.shape[1:])

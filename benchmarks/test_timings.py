@@ -1,0 +1,85 @@
+"""Each timing is judged against the program stored in baselines/timing/."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from neurop import pde
+from neurop.models import FNO, LNO, LaplaceLayer, PoleResidueConv, SpectralConv
+from neurop.training import RolloutLoss, mean_squared_error, soap, training_step
+
+pytestmark = pytest.mark.cpu_and_gpu
+
+KEY = jax.random.key(0)
+LAYERS = {
+    "spectral-1d": (lambda: SpectralConv(64, 64, (16,), key=KEY), (20, 64, 1024)),
+    "spectral-2d": (lambda: SpectralConv(32, 32, (12, 12), key=KEY), (20, 32, 85, 85)),
+    "spectral-3d": (lambda: SpectralConv(20, 20, (8, 8, 8), key=KEY), (4, 20, 32, 32, 32)),
+    "spectral-fft": (lambda: SpectralConv(16, 16, (512,), key=KEY), (4, 16, 16384)),
+    "laplace": (lambda: LaplaceLayer(512, 512, 32, key=KEY), (256, 512)),
+    "pole-residue": (lambda: PoleResidueConv(16, 16, 8, key=KEY), (16, 16, 1024)),
+}
+
+
+def field(*shape):
+    return pde.standard_normal(0, shape).astype(np.float32)
+
+
+def forward(model, inputs):
+    return model(inputs)
+
+
+def forward_and_backward(model, inputs):
+    outputs, pull_back = jax.vjp(forward, model, inputs)
+    return outputs, pull_back(outputs)
+
+
+@pytest.mark.parametrize("work", [forward, forward_and_backward])
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(timing_regression, name, work):
+    build, shape = LAYERS[name]
+    timing_regression(work, build(), field(*shape))
+
+
+def test_fno_inference(timing_regression):
+    timing_regression(forward, FNO(1, 1, (12, 12), key=KEY), field(16, 1, 64, 64))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "batch", "width", "points", "modes"),
+    [(optax.adamw(1e-3), 32, 12, 16, 5), (soap(1e-3), 8, 12, 16, 5), (optax.adamw(1e-3), 16, 32, 64, 12)],
+    ids=["small", "small-soap", "large"],
+)
+def test_training_step(timing_regression, optimizer, batch, width, points, modes):
+    def step(model, state, batch):
+        return training_step(model, state, batch, mean_squared_error, optimizer)
+
+    model, inputs = FNO(1, 1, (modes, modes), width=width, key=KEY), field(batch, 1, points, points)
+    timing_regression(step, model, optimizer.init(model), (inputs, inputs**2, np.ones(batch, np.float32)))
+
+
+@pytest.mark.parametrize(
+    ("law", "samples", "points"),
+    [("smooth", 256, 16), ("smooth", 16, 85), ("two_valued", 16, 85), ("high_contrast", 4, 85)],
+)
+def test_darcy_solver(timing_regression, law, samples, points):
+    shape = (points, points)
+    if law == "smooth":
+        coefficient = pde.smooth_coefficient(pde.smooth_expansions(0, samples), shape)
+    else:
+        high = 12.0 if law == "two_valued" else 3e4
+        coefficient = pde.two_valued_coefficient(pde.two_valued_expansions(0, samples), shape, high=high)
+    assert np.isfinite(timing_regression(pde.solve_darcy, coefficient.astype(np.float32))).all()
+
+
+def test_heat_solver(timing_regression):
+    timing_regression(lambda initial: pde.solve_heat(initial, alpha=1e-2, dt=1e-2, steps=50), field(64, 256))
+
+
+@pytest.mark.parametrize("steps", [10, 100, 1000])
+def test_rollout_gradient(timing_regression, steps):
+    loss = RolloutLoss(clip=4.0, hold_boundary=True, cut_gradient=False)
+    gradient = jax.grad(lambda model, initial, targets: jnp.sum(loss(model, initial, targets)))
+    timing_regression(gradient, LNO(48, 32, 16, key=KEY), field(16, 1, 48), field(16, steps, 1, 48))

@@ -1,0 +1,3 @@
+from neurop.cli import main
+
+main()

@@ -1,0 +1,90 @@
+"""What `neurop profile` measures: a case's network or a layer at some shape, taken apart."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from neurop import models
+from neurop.cases.catalogue import CASES, recipe
+from neurop.cases.settings import Settings
+from neurop.errors import InputError
+from neurop.io.stored import check_size
+from neurop.models.base import check_counts
+from neurop.models.operator import Operator
+from neurop.pde import standard_normal
+
+LAYERS = {
+    "spectral": lambda s, key: models.SpectralConv(s.width, s.width, s.each_axis, key=key),
+    "fno": lambda s, key: models.FNO(1, 1, s.each_axis, width=s.width, depth=s.depth, key=key),
+    "laplace": lambda s, key: models.LaplaceLayer(s.resolution[0], s.resolution[0], s.modes[0], key=key),
+    "lno": lambda s, key: models.LNO(s.resolution[0], s.width, s.modes[0], key=key),
+    "pole-residue": lambda s, key: models.PoleResidueConv(s.width, s.width, s.modes[0], key=key),
+    "pole-residue-lno": lambda s, key: models.PoleResidueLNO(
+        1, 1, s.modes[0], width=s.width, depth=s.depth, key=key
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape(Settings):
+    batch: int = 16
+    width: int = 32
+    depth: int = 4
+    resolution: tuple[int, ...] = (64, 64)
+    modes: tuple[int, ...] = (12,)
+
+    @property
+    def each_axis(self) -> tuple[int, ...]:
+        return self.modes * len(self.resolution) if len(self.modes) == 1 else self.modes
+
+
+def build(subject: str, settings: Mapping[str, Any], swept: Mapping[str, int]) -> tuple[Any, np.ndarray]:
+    """A model and its input. A swept resolution applies to every axis."""
+    if subject in CASES:
+        names = {"batch": "batch_size", "resolution": "points"}
+        model, shape = (
+            recipe(subject).updated({names.get(k, k): v for k, v in {**settings, **swept}.items()}).example()
+        )
+    elif subject in LAYERS:
+        planar = subject in ("spectral", "fno")
+        sizes = (Shape() if planar else Shape(resolution=(256,), width=16)).updated(settings)
+        sizes = sizes.updated(
+            {k: [v] * len(sizes.resolution) if k == "resolution" else v for k, v in swept.items()}
+        )
+        if not planar and len(sizes.resolution) > 1:
+            raise InputError(f"{subject} works in one dimension; give one number as the resolution")
+        model = LAYERS[subject](sizes, jax.random.key(0))
+        shape = sizes.batch, getattr(model, "in_channels", 1), *sizes.resolution
+    else:
+        raise InputError(f"cannot profile {subject!r}; use one of {', '.join([*CASES, *LAYERS])}")
+    check_counts(batch=shape[0], resolution=min(shape[2:]))
+    check_size(f"a field of shape {shape}", 4 * math.prod(shape) * getattr(model, "width", 1))
+    eqx.filter_eval_shape(model, jax.ShapeDtypeStruct(shape, np.float32))  # Fails early on too few points.
+    return model, np.float32(standard_normal(0, shape))
+
+
+def layers_of(model: Any, inputs: Any) -> dict[str, tuple[Any, tuple[Any]]]:
+    """Each layer with the input that it gets inside the model."""
+    layers: dict[str, tuple[Any, tuple[Any]]] = {}
+
+    def through(name: str, layer: Any, field: Any) -> Any:
+        layers[name] = layer, (field,)
+        return eqx.filter_jit(lambda layer, field: layer(field))(layer, field)
+
+    if isinstance(model, Operator):
+        field = through("lift", model.encode, inputs)
+        for number, block in enumerate(model.blocks, start=1):
+            total = through(f"{number} convolution", block.convolution, field) + through(
+                f"{number} bypass", block.bypass, field
+            )
+            field = through(f"{number} gelu", jax.nn.gelu, total)
+        through("head", model.decode, field)
+    else:
+        for number, layer in enumerate(getattr(model, "layers", [model]), start=1):
+            inputs = through(f"{number} {type(layer).__name__}", layer, inputs)
+    return layers

@@ -1,0 +1,53 @@
+"""Options and output that several commands share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from neurop.errors import InputError
+from neurop.files import cache_folder
+
+Out = Annotated[Path, Option(help="The folder for the results.", metavar="DIR")]
+Seed = Annotated[
+    int | None, Option(help="Seeds the random data, the weights and the shuffling.", metavar="N")
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", help="Change a setting of the recipe.", metavar="NAME=VALUE")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in the folder, if there is one.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
+Figures = Annotated[bool, Option(help="Draw the figures.")]
+
+CACHE_BYTES = 2**30
+
+
+def assignments(texts: list[str] | None, option: str = "--set") -> dict[str, str]:
+    for text in texts or []:
+        if "=" not in text:
+            raise InputError(f"{option} takes NAME=VALUE, got {text!r}")
+    return dict(text.split("=", 1) for text in texts or [])
+
+
+def cache_compilations() -> None:
+    """Keep compiled programs between commands, unless the user has set up JAX's cache otherwise."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def number(name: str, value: float) -> str:
+    if name.endswith("parameters"):
+        return f"{value:,.0f}"
+    if name.endswith(("seconds", "max_abs", "growth")):
+        return f"{value:.3g}"
+    return f"{100 * value:.4g}%"
+
+
+def show_metrics(metrics: Mapping[str, float], out: Path) -> None:
+    for name, value in metrics.items():
+        print(f"{name:<{max(map(len, metrics))}}  {number(name, value)}")
+    print(f"results are in {out}")

@@ -1,0 +1,123 @@
+"""The commands for a user's own data."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from neurop.cli import common
+from neurop.cli.common import Figures, Out, Overwrite, Resume, Seed, Settings
+
+File = Annotated[Path, Argument(help="An .npz, MATLAB, HDF5 or .pt file.")]
+Run = Annotated[Path, Argument(help="A run's folder, or a model's file.", metavar="DIR")]
+Input = Annotated[str, Option("--input", help="The name of the input array.", metavar="KEY")]
+Target = Annotated[str, Option("--target", help="The name of the target array.", metavar="KEY")]
+Grid = Annotated[str | None, Option(help="Where the points lie.", metavar="nodes|periodic|centres")]
+Layout = Annotated[
+    str | None, Option(help="The order of the axes, such as ncyx, nyxc or nx,nxt.", metavar="AXES")
+]
+Stride = Annotated[int, Option(help="Read every Nth grid point.", metavar="N")]
+Limit = Annotated[int | None, Option(help="Read only the first N samples.", metavar="N")]
+Trajectories = Annotated[bool, Option("--trajectories", help="The target is (sample, time, space).")]
+
+
+def _reading(grid: str | None, **options: Any) -> dict[str, Any]:
+    return options | {"grid": grid and grid.lower().replace("centers", "centres")}
+
+
+def train(
+    file: File,
+    input_key: Input,
+    target_key: Target,
+    out: Out,
+    grid: Grid = None,
+    layout: Layout = None,
+    trajectories: Trajectories = False,
+    stride: Stride = 1,
+    limit: Limit = None,
+    seed: Seed = None,
+    settings: Settings = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    figures: Figures = True,
+    coordinator: Annotated[
+        str | None, Option(help="Train on several hosts, led by this one.", metavar="HOST:PORT")
+    ] = None,
+    processes: Annotated[
+        int | None, Option(help="With --coordinator: how many there are.", metavar="N")
+    ] = None,
+    process_id: Annotated[
+        int | None, Option(help="With --coordinator: which this is, from 0.", metavar="N")
+    ] = None,
+) -> None:
+    """Train an FNO on your own fields or trajectories."""
+    import jax
+
+    from neurop import cases, io
+
+    if coordinator is None:
+        common.cache_compilations()
+    else:
+        jax.distributed.initialize(coordinator, processes, process_id)
+    changes = common.assignments(settings)
+    options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
+    fields = io.read_fields(file, input_key, target_key, **options)
+    print(fields.describe(), flush=True)
+    outcome = cases.train(
+        fields, out, seed=seed or 0, settings=changes, resume=resume, overwrite=overwrite, figures=figures,
+        announce=lambda plan: print(plan, flush=True),
+    )  # fmt: skip
+    common.show_metrics(outcome.metrics, out)
+
+
+def evaluate(
+    run: Run,
+    file: File,
+    input_key: Input,
+    target_key: Target,
+    out: Out,
+    grid: Grid = None,
+    layout: Layout = None,
+    trajectories: Trajectories = False,
+    stride: Stride = 1,
+    limit: Limit = None,
+    overwrite: Overwrite = False,
+    figures: Figures = True,
+) -> None:
+    """Score a trained model on a file, at any resolution."""
+    from neurop.cases import Trained
+
+    common.cache_compilations()
+    trained = Trained(run)
+    options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
+    fields = trained.read(file, input_key, target_key, **options)
+    print(fields.describe(), flush=True)
+    common.show_metrics(trained.evaluate(fields, out, overwrite=overwrite, figures=figures).metrics, out)
+
+
+def predict(
+    run: Run,
+    file: File,
+    input_key: Input,
+    out: Annotated[Path, Option(help="The file for the array `prediction`.", metavar="FILE.npz")],
+    grid: Grid = None,
+    layout: Layout = None,
+    trajectories: Trajectories = False,
+    steps: Annotated[
+        int | None, Option(help="Steps to roll out; by default as many as in training.", metavar="N")
+    ] = None,
+    stride: Stride = 1,
+    limit: Limit = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a trained model's predictions, shaped like its training target."""
+    from neurop.cases import Trained
+
+    common.cache_compilations()
+    trained = Trained(run)
+    options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
+    fields = trained.read(file, input_key, **options)
+    print(fields.describe(), flush=True)
+    print(
+        f"wrote prediction {trained.write_prediction(fields, out, steps, overwrite=overwrite).shape} to {out}"
+    )

@@ -1,0 +1,138 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from neurop import io, pde
+from neurop.cases import CASES, STUDIES, recipe
+from neurop.metrics import relative_errors
+
+FORTRAN = Path(__file__).parents[2] / "baselines/parity/fortran_benchmark_20_epochs.txt"
+SMALL = "--set width=3 --set depth=1 --set epochs=2 --set training_samples=8 --set test_samples=4"
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def test_help_imports_nothing_slow():
+    script = "import sys, neurop.cli; print({'jax', 'numpy', 'pytest'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_list_names_every_case_and_study_and_settings_read_back(neurop):
+    assert all(name in neurop("list")[1] for name in [*CASES, *STUDIES])
+    for name in CASES:
+        printed = dict(line.split("=") for line in neurop(f"list {name}")[1].splitlines())
+        assert recipe(name).updated(printed) == recipe(name)
+
+
+def test_darcy_reference_writes_metrics_that_its_model_reproduces(neurop, refused):
+    assert neurop(f"run darcy-reference --seed 3 {SMALL} --set modes=3,4 --out run")[0] == 0
+    assert {path.stem for path in Path("run").glob("*.png")} == {
+        "samples",
+        "losses",
+        "errors",
+        "cases",
+        "transfer",
+    }
+    expansions, model = pde.smooth_expansions(3, 8 + 64 + 4)[-4:], io.load("run")
+    for points, name in (16, "test_mean"), (32, "transfer_mean"):
+        coefficient = pde.smooth_coefficient(expansions, (points, points))[:, None]
+        errors = relative_errors(model(coefficient), pde.solve_darcy(coefficient), "nodes")
+        assert read("run/metrics.json")[name] == pytest.approx(errors.mean(), rel=1e-4)
+    assert "already holds a run" in refused("run darcy-reference --out run")
+
+
+def test_heat_reference_writes_the_exchange_files_and_reads_a_table(neurop):
+    Path("table.csv").write_text("".join(f"{sample},0.5,0,0\n" for sample in range(1, 25)))
+    assert neurop("run heat-reference --set epochs=20 --set coefficients=table.csv --out run")[0] == 0
+    exchanged, state = read("run/python_benchmark.json"), np.loadtxt("run/python_final_state.csv")
+    assert exchanged["python_final_checksum"] == pytest.approx(state.sum(), abs=1e-6)
+    assert exchanged["reference_final_checksum"] == pytest.approx(0.5 / np.tan(np.pi / 94), rel=1e-3)
+    assert exchanged["python_rel_error_pct"] == pytest.approx(
+        100 * read("run/metrics.json")["final_relative"]
+    )
+    assert {path.stem for path in Path("run").glob("*.png")} == {"final_state", "step_errors", "losses"}
+
+
+@pytest.mark.parametrize("case", ["heat-long", "pendulum"])
+def test_a_case_with_two_models_writes_both(neurop, case):
+    assert neurop(f"run {case} {SMALL} --set optimizer=adamw --set points=24 --out run")[0] == 0
+    assert {type(io.load(path).model).__name__[-3:] for path in Path("run").glob("*model.npz")} == {
+        "FNO",
+        "LNO",
+    }
+    assert {"parameters", "fno_parameters", "transfer_mean"} <= read("run/metrics.json").keys()
+
+
+def test_darcy_paper_caches_its_data_and_resumes(neurop, monkeypatch):
+    line = f"run darcy-paper-original {SMALL} --set solver_points=31 --set modes=2 --set validation_samples=8 --no-figures --out run"
+    assert neurop(line)[0] == 0
+    first = read("run/metrics.json")["test_mean"]
+    monkeypatch.setattr("neurop.cases.darcy_paper.solve_darcy", None)
+    assert neurop(line, "--resume")[0] == 0
+    assert read("run/metrics.json")["test_mean"] == first
+
+
+def test_parity_gives_its_verdict_as_the_exit_status(neurop):
+    assert neurop("parity --set epochs=20", FORTRAN)[0] == 0
+    status, output, _ = neurop("parity --set epochs=20 --seed 8", FORTRAN)
+    assert (status, output.count("largest difference"), "MISMATCH" in output) == (1, 2, True)
+
+
+def test_a_study_chooses_on_validation_and_then_tests_once(neurop):
+    assert neurop(f"study epochs {SMALL} --set modes=3,4 --vary epochs=1,30 --seeds 2 --out study")[0] == 0
+    rows = list(csv.DictReader(Path("study/study.csv").read_text().splitlines()))
+    assert [(row["epochs"], row["seed"], bool(row["test_mean"])) for row in rows] == [
+        (epochs, seed, tested)
+        for epochs, tested in [("1", False), ("30", False), ("30", True)]
+        for seed in "01"
+    ]
+    assert Path("study/study.png").exists()
+
+
+def test_the_resolution_study_shows_second_order_convergence(neurop):
+    line = f"study resolution {SMALL} --set modes=3,4 --set refinement=4 --vary transfer_points=16,31 --seeds 1 --out study"
+    assert neurop(line)[0] == 0
+    coarse, fine = np.loadtxt("study/study.csv", delimiter=",", skiprows=1)[:, -2:]
+    assert coarse[0] / fine[0] == pytest.approx(4, rel=0.15)
+    assert coarse[1] < 1e-6
+    assert fine[1] == pytest.approx(coarse[0] - fine[0], rel=0.2)
+
+
+def test_profile_takes_a_case_apart_and_sweeps_a_layer(neurop):
+    status, output, _ = neurop("profile heat-reference --out one --trace trace.json.gz")
+    assert (status, "whole" in output, Path("trace.json.gz").exists()) == (0, True, True)
+    assert list(read("one/profile.json")["layers"]) == ["1 LaplaceLayer", "2 LaplaceLayer"]
+    assert neurop("profile spectral --batch 2 --width 2 --modes 2 --sweep resolution=8,16 --out two")[0] == 0
+    assert [row["shape"] for row in read("two/profile.json")] == [[2, 2, 8, 8], [2, 2, 16, 16]]
+    assert Path("two/sweep.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run darcey --out run", "the cases are darcy, "),
+        ("run darcy --set epoch=3 --out run", "the settings are batch_size, "),
+        ("run darcy --set epochs=many --out run", "not a whole number"),
+        ("run darcy --set epochs --out run", "NAME=VALUE"),
+        ("run darcy --set learning_rate=nan --out run", "learning_rate must be from 0"),
+        ("run darcy --set modes=2,2,2 --out run", "one for each of the 2 grid axes"),
+        ("run darcy --seed -1 --out run", "a seed must be"),
+        ("run darcy-reference --set modes=12 --out run", "at least 24 x 22"),
+        ("run heat-reference --set coefficients=none.csv --out run", "none.csv"),
+        ("parity none.txt", "none.txt"),
+        (f"parity {FORTRAN} --set points=32", "48 points"),
+        ("study darcy --out run", "a setting to vary"),
+        ("study width --vary width=8,wide --out run", "width=wide"),
+        ("profile spectral --resolution 8,8", "at least 24 x 22"),
+        ("profile spectral --resolution 900000,900000", "limit"),
+    ],
+)
+def test_bad_input_gets_one_line(refused, line, message):
+    assert message in refused(line)
