@@ -20,7 +20,7 @@ SCORING = ("transfer_points", "transfer_top_mode", "transfer_decay", "refinement
 
 def solved(expansions: np.ndarray, points: int) -> Pair:
     coefficient = smooth_coefficient(expansions, (points, points))[:, None]
-    return np.float32(coefficient), np.asarray(solve_darcy(coefficient), np.float32)
+    return coefficient.astype(np.float32), np.asarray(solve_darcy(coefficient), np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)

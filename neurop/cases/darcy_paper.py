@@ -75,7 +75,18 @@ class DarcyPaper(FieldRecipe):
         return Outcome(metrics | prefixed("test", error_summary(on_test, test[1])), {"": result}, draw)
 
 
-RECOMMENDED = DarcyPaper(zero_boundary=True, symmetries="average", validate_every=5)
+RECOMMENDED = DarcyPaper(
+    width=24,
+    depth=6,
+    head_width=48,
+    padding=0.125,
+    zero_boundary=True,
+    symmetries="average",
+    learning_rate=0.015,
+    weight_decay=0.02,
+    epochs=120,
+    validate_every=10,
+)
 ORIGINAL = DarcyPaper(
     head_width=128,
     padding=None,
@@ -83,5 +94,6 @@ ORIGINAL = DarcyPaper(
     learning_rate=1e-3,
     schedule="halving",
     batch_size=20,
-    validate_every=5,
+    epochs=RECOMMENDED.epochs,
+    validate_every=10,
 )

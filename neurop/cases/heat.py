@@ -58,7 +58,12 @@ class Heat(Recipe):
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         data = self.trajectories()
-        options = {"window": self.window, "hold_boundary": True, "seed": seed, "checkpoint": checkpoint}
+        options: dict[str, Any] = {
+            "window": self.window,
+            "hold_boundary": True,
+            "seed": seed,
+            "checkpoint": checkpoint,
+        }
         result = learn_trajectories(self, self.network(seed), data[TRAINING], data[VALIDATION], **options)
         checked, predicted = (
             forecast(result.model, data[part, 0], STEPS, hold_boundary=True) for part in (VALIDATION, TEST)

@@ -54,7 +54,12 @@ class HeatLong(FNORecipe):
 
         fits, scores, predictions = {}, {}, {}
         for name, network in self.networks(seed).items():
-            options = {"window": self.window, "stride": self.window, "hold_boundary": True, "seed": seed}
+            options: dict[str, Any] = {
+                "window": self.window,
+                "stride": self.window,
+                "hold_boundary": True,
+                "seed": seed,
+            }
             fits[name] = result = learn_trajectories(
                 self, network, training, validation, checkpoint=for_model(checkpoint, name), **options
             )

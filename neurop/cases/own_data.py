@@ -39,7 +39,7 @@ class OwnData(FieldRecipe):
 
     @classmethod
     def suited_to(cls, fields: Fields) -> "OwnData":
-        """The defaults: modes to suit the grid, more epochs for few samples, no padding for periodic fields."""
+        """The defaults: modes to suit the grid, more epochs for few samples, padding unless periodic."""
         shape = fields.inputs.shape[2:]
         wraps = all(
             _wraps_around(part, len(shape), fields.grid) for part in (fields.inputs, _targets(fields))
@@ -67,7 +67,7 @@ class OwnData(FieldRecipe):
         network = self.fno(channels, len(shape), fields.grid, seed, zero_boundary=self.zero_boundary)
 
         kept, held = self.split(len(inputs), seed)
-        options = {"seed": seed, "checkpoint": checkpoint}
+        options: dict[str, Any] = {"seed": seed, "checkpoint": checkpoint}
         if fields.trajectories:
             options |= {"window": self.window, "hold_boundary": self.hold_boundary}
             result = learn_trajectories(
@@ -77,14 +77,14 @@ class OwnData(FieldRecipe):
             validation = (inputs[held], targets[held]) if len(held) else None
             result = self.learn_fields(network, (inputs[kept], targets[kept]), validation, **options)
 
-        about = {
+        about: dict[str, Any] = {
             "grid": fields.grid,
             "input_layout": fields.input_layout,
             "target_layout": fields.target_layout,
         }
         if fields.trajectories:
-            about |= {"steps": targets.shape[1] - 1, "hold_boundary": self.hold_boundary}  # type: ignore[dict-item]
-            about |= {"target_starts_with_input": fields.target_starts_with_input}  # type: ignore[dict-item]
+            about |= {"steps": targets.shape[1] - 1, "hold_boundary": self.hold_boundary}
+            about |= {"target_starts_with_input": fields.target_starts_with_input}
         if not len(held):
             return Outcome(costs(result), {"": result}, about=about)
         scored = evaluate(result.model, replace(fields, inputs=inputs[held], targets=targets[held]), about)
@@ -100,7 +100,8 @@ class OwnData(FieldRecipe):
         held = math.ceil(round(samples * self.validation_fraction, 6))
         if held >= samples:
             raise InputError(
-                f"validation_fraction={self.validation_fraction} leaves none of the {samples} samples to train on"
+                f"validation_fraction={self.validation_fraction} leaves "
+                f"none of the {samples} samples to train on"
             )
         order = np.argsort(np.random.PCG64(seed).random_raw(samples))
         return np.sort(order[held:]), np.sort(order[:held])
@@ -153,10 +154,11 @@ def evaluate(model: Any, fields: Fields, about: dict[str, Any] | None = None) ->
     metrics: dict[str, float] = {"parameters": count_parameters(model)}
     if fields.trajectories:
         # Each trajectory's predicted frames count as one function; the given frame is left out.
-        frames = (part[:, 1:].reshape(len(part), -1, *part.shape[3:]) for part in (prediction, targets))
-        metrics |= prefixed("test", error_summary(*frames, grid=fields.grid)) | rollout_summary(
-            prediction, targets
+        predicted, true = (
+            part[:, 1:].reshape(len(part), -1, *part.shape[3:]) for part in (prediction, targets)
         )
+        metrics |= prefixed("test", error_summary(predicted, true, fields.grid))
+        metrics |= rollout_summary(prediction, targets)
         return Outcome(metrics, {}, lambda folder: draw_rollouts(folder, targets, {"model": prediction}))
 
     def draw(folder: Path) -> None:

@@ -35,8 +35,10 @@ class Parity:
 
     def __str__(self) -> str:
         return (
-            f"reference state: largest difference {self.reference_difference:.2e} (limit {STRICT_LIMIT:.0e})\n"
-            f"predicted state: largest difference {self.predicted_difference:.2e} (limit {self.predicted_limit:.0e})\n"
+            f"reference state: largest difference {self.reference_difference:.2e} "
+            f"(limit {STRICT_LIMIT:.0e})\n"
+            f"predicted state: largest difference {self.predicted_difference:.2e} "
+            f"(limit {self.predicted_limit:.0e})\n"
             f"final error: {self.error:.4%} here, {self.fortran_error:.4%} in Fortran, "
             f"{self.persistence_error:.4%} for persistence\n"
         ) + (

@@ -80,7 +80,11 @@ class Recipe(Settings):
         )
 
     def fit(self, model: Any, training: Any, validation: Any, **options: Any) -> FitResult:
-        budget = {"epochs": self.epochs, "batch_size": self.batch_size, "validate_every": self.validate_every}
+        budget: dict[str, Any] = {
+            "epochs": self.epochs,
+            "batch_size": self.batch_size,
+            "validate_every": self.validate_every,
+        }
         return fit(
             model, training, validation, optimizer=self.make_optimizer(len(training[0])), **budget, **options
         )

@@ -29,7 +29,7 @@ def check_seed(seed: int) -> int:
 
 
 def claim(out: PathLike, *, overwrite: bool, resume: bool = False, also: tuple[str, ...] = ()) -> Path:
-    """Make sure that the folder can be written, and that it holds no run unless we were asked to touch one."""
+    """Make sure that the folder can be written, and holds no run that we were not asked to touch."""
     folder = Path(out)
     if resume and overwrite:
         raise InputError("give --resume or --overwrite, not both")
@@ -82,8 +82,10 @@ def train(
     chosen = OwnData.suited_to(fields).updated(settings or {})
     kept, held = chosen.split(len(fields.inputs), check_seed(seed))
     announce(
-        f"model: FNO of width {chosen.width}, depth {chosen.depth}, modes {chosen.modes}, padding {chosen.padding}\n"
-        f"training: {len(kept)} samples, and {len(held)} to validate; {chosen.epochs} epochs on {jax.device_count()} device(s)"
+        f"model: FNO of width {chosen.width}, depth {chosen.depth}, "
+        f"modes {chosen.modes}, padding {chosen.padding}\n"
+        f"training: {len(kept)} samples, and {len(held)} to validate; "
+        f"{chosen.epochs} epochs on {jax.device_count()} device(s)"
     )
     if out is None:
         return chosen.train(fields, seed)

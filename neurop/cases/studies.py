@@ -38,19 +38,29 @@ class Study:
 
 SIZE_METRICS = ("parameters", "validation_mean", "test_mean")
 STUDIES = {
-    "epochs": Study("darcy-reference", {"epochs": (50, 100, 200)}, ("validation_mean",), then={"fresh_test": True}),
+    "epochs": Study(
+        "darcy-reference", {"epochs": (50, 100, 200)}, ("validation_mean",), then={"fresh_test": True}
+    ),
     "modes": Study("darcy-reference", {"modes": (3, 5, 7)}, SIZE_METRICS),
     "width": Study("darcy-reference", {"width": (8, 12, 16)}, SIZE_METRICS),
     "boundary": Study(
-        "darcy-reference", {"zero_boundary": (True, False), "padding": (None, 0.5)}, ("test_boundary", "test_interior")
+        "darcy-reference",
+        {"zero_boundary": (True, False), "padding": (None, 0.5)},
+        ("test_boundary", "test_interior"),
     ),
     "resolution": Study(
-        "darcy-reference", {"transfer_points": (16, 24, 32, 48)}, ("transfer_mean", "transfer_discretisation", "transfer_gap"), {"refinement": 8}
+        "darcy-reference",
+        {"transfer_points": (16, 24, 32, 48)},
+        ("transfer_mean", "transfer_discretisation", "transfer_gap"),
+        {"refinement": 8},
     ),
     "distribution": Study(
-        "darcy-reference", {"transfer_decay": (2, 1), "transfer_top_mode": (5, 7)}, ("transfer_mean",), {"transfer_points": 16}
+        "darcy-reference",
+        {"transfer_decay": (2, 1), "transfer_top_mode": (5, 7)},
+        ("transfer_mean",),
+        {"transfer_points": 16},
     ),
-}  # fmt: skip
+}
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ def build(subject: str, settings: Mapping[str, Any], swept: Mapping[str, int]) -
     check_counts(batch=shape[0], resolution=min(shape[2:]))
     check_size(f"a field of shape {shape}", 4 * math.prod(shape) * getattr(model, "width", 1))
     eqx.filter_eval_shape(model, jax.ShapeDtypeStruct(shape, np.float32))  # Fails early on too few points.
-    return model, np.float32(standard_normal(0, shape))
+    return model, standard_normal(0, shape).astype(np.float32)
 
 
 def layers_of(model: Any, inputs: Any) -> dict[str, tuple[Any, tuple[Any]]]:

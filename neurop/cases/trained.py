@@ -37,7 +37,7 @@ class Trained:
                 ranks = [len(arrays[key].shape) for key in (input_key, target_key) if key]
             if ranks == list(map(len, layouts)):
                 options["layout"] = ",".join(layouts)
-        trained_on = getattr(self.network, "grid", "nodes")
+        trained_on: Any = getattr(self.network, "grid", "nodes")
         fields = read_fields(path, input_key, target_key, default_grid=trained_on, **options)
         if fields.grid != trained_on:
             raise InputError(

@@ -8,7 +8,8 @@ from neurop.cli import cases, check, data, profile
 from neurop.errors import InputError, NumericalError
 
 app = typer.Typer(
-    help="Neural operators in JAX, with gates for accuracy and speed. Exit status: 0 fine, 1 a check failed, 2 bad input.",
+    help="Neural operators in JAX, with gates for accuracy and speed. "
+    "Exit status: 0 fine, 1 a check failed, 2 bad input.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,

@@ -1,5 +1,6 @@
 """Options and output that several commands share."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -20,8 +21,6 @@ Resume = Annotated[bool, Option("--resume", help="Continue the run in the folder
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
 Figures = Annotated[bool, Option(help="Draw the figures.")]
 
-CACHE_BYTES = 2**30
-
 
 def assignments(texts: list[str] | None, option: str = "--set") -> dict[str, str]:
     for text in texts or []:
@@ -34,7 +33,7 @@ def cache_compilations() -> None:
     """Keep compiled programs between commands, unless the user has set up JAX's cache otherwise."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 

@@ -3,7 +3,6 @@
 import inspect
 import json
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +96,8 @@ def read_tree(path: PathLike, like: Any) -> Any:
             stored = arrays[_name(keys)]
             if stored.shape != leaf.shape or stored.dtype.kind != leaf.dtype.kind:
                 raise InputError(
-                    f"{path}: {_name(keys)!r} is {stored.dtype} {stored.shape}, but should be {leaf.dtype} {leaf.shape}"
+                    f"{path}: {_name(keys)!r} is {stored.dtype} {stored.shape}, "
+                    f"but should be {leaf.dtype} {leaf.shape}"
                 )
             unused.remove(_name(keys))
             return jax.device_put(np.asarray(stored))
@@ -112,8 +112,8 @@ def _name(keys: Any) -> str:
     return jax.tree_util.keystr(keys, simple=True, separator=".")
 
 
-def _arguments(kind: Callable) -> list[str]:
-    return [name for name in inspect.signature(kind.__init__).parameters if name != "self"]  # type: ignore[misc]
+def _arguments(kind: Any) -> list[str]:
+    return [name for name in inspect.signature(kind.__init__).parameters if name != "self"]
 
 
 def _describe(model: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from numbers import Integral
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -44,5 +45,8 @@ def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels:
         raise InputError("fields must be real; give the real and imaginary parts as two channels")
     batch, sample = field.shape[: -axes - 1], field.shape[-axes - 1 :]
     samples = field.reshape(-1, *sample).astype(jnp.promote_types(field.dtype, jnp.float32))
+    if not len(samples):
+        result = jax.eval_shape(function, jax.ShapeDtypeStruct((1, *sample), samples.dtype))
+        return jnp.zeros((*batch, *result.shape[1:]), result.dtype)
     result = function(samples)
     return result.reshape(*batch, *result.shape[1:])

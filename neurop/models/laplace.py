@@ -60,7 +60,7 @@ class LaplaceLayer(Module):
             raise InputError(f"the layer is tied to {self.in_points} points, got shape {field.shape}")
 
         def basis(points: int) -> Array:
-            return jnp.exp(-jnp.outer(self.poles, np.linspace(0, 1, points, dtype=self.poles.dtype)))
+            return jnp.exp(-jnp.outer(self.poles, jnp.asarray(np.linspace(0, 1, points), self.poles.dtype)))
 
         rows = field.reshape(-1, self.in_points)
         amplitudes = jnp.inner(rows, basis(self.in_points), precision="highest") * self.residues[None]

@@ -26,10 +26,10 @@ class Scaled(Module):
 
     model: Model
     dimensions: int = eqx.field(static=True)
-    input_shift: tuple[float, ...] = eqx.field(static=True, converter=tuple)
-    input_scale: tuple[float, ...] = eqx.field(static=True, converter=tuple)
-    output_shift: tuple[float, ...] = eqx.field(static=True, converter=tuple)
-    output_scale: tuple[float, ...] = eqx.field(static=True, converter=tuple)
+    input_shift: Sequence[float] = eqx.field(static=True, converter=tuple)
+    input_scale: Sequence[float] = eqx.field(static=True, converter=tuple)
+    output_shift: Sequence[float] = eqx.field(static=True, converter=tuple)
+    output_scale: Sequence[float] = eqx.field(static=True, converter=tuple)
     log_input: bool = eqx.field(static=True, default=False)
     increment: bool = eqx.field(static=True, default=False)
 

@@ -45,7 +45,7 @@ class Batches:
         # Which position of the epoch each slot takes. Filler repeats a sample, so that its loss is finite.
         batch, slot = np.ogrid[: math.ceil(self.count / self.slab_size) * self.slab_size, : self.slots]
         positions = batch * self.batch_size + slot
-        self.weights = np.float32((slot < self.batch_size) & (positions < self.samples))
+        self.weights = ((slot < self.batch_size) & (positions < self.samples)).astype(np.float32)
         self.positions = np.minimum(positions, self.samples - 1)
 
     def slabs(

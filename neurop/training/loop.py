@@ -62,8 +62,9 @@ def fit(
 ) -> FitResult:
     """Train on (inputs, targets), data-parallel over `devices` (by default all, on every host).
 
-    Validation follows the first, the last and each `validate_every`-th epoch; `score_training` then scores the
-    training data too. The state is saved to `checkpoint` as training goes, and continued from it if it exists.
+    Validation follows the first, the last and each `validate_every`-th epoch; `score_training` then
+    scores the training data too. The state is saved to `checkpoint` as training goes, and continued from it
+    if it exists.
     """
     check_counts(batch_size=batch_size, validate_every=validate_every)
     if epochs < 0 or seed < 0 or keep not in ("best", "last"):
@@ -155,7 +156,8 @@ def fit(
     final = jax.device_get(best if use_best else arrays[: len(best)])
     if (use_best and lowest == math.inf) or not all(np.isfinite(array).all() for array in final):
         raise NumericalError(
-            "training ended with a non-finite validation loss or weights; check the data, and lower the learning rate"
+            "training ended with a non-finite validation loss or weights; "
+            "check the data, and lower the learning rate"
         )
     best_epoch = int(np.nanargmin(history["validation"])) + 1 if use_best else epochs
     trained = model_outline.filled(jax.device_put(final))
@@ -182,7 +184,7 @@ def _call(model: Any, inputs: Any) -> Any:
 
 def _default_devices() -> list[jax.Device]:
     """Every device of the kind that JAX is set to use."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return jax.devices(getattr(chosen, "platform", chosen))
 
 

@@ -21,7 +21,8 @@ def mean_square(field: Array) -> Float[Array, " sample"]:
 def difference(prediction: Array, target: Array) -> Array:
     if prediction.shape != target.shape:
         raise InputError(
-            f"the model predicts samples of shape {prediction.shape[1:]}, but the targets are {target.shape[1:]}"
+            f"the model predicts samples of shape {prediction.shape[1:]}, "
+            f"but the targets are {target.shape[1:]}"
         )
     return prediction - target
 

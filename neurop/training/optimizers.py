@@ -95,7 +95,7 @@ def soap(
         moments = jax.lax.cond(due, lambda: [_refresh(each) for each in moments], lambda: moments)
         leaves, structure = jax.tree.flatten(gradients)
         results = [advance(leaf, each, count + 1) for leaf, each in zip(leaves, moments, strict=True)]
-        return structure.unflatten([direction for direction, _ in results]), (
+        return jax.tree.unflatten(structure, [direction for direction, _ in results]), (
             count + 1,
             [new for _, new in results],
         )

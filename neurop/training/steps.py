@@ -31,7 +31,7 @@ def training_step(
     optimizer: optax.GradientTransformation,
     over_devices: Combine = lambda total: total,
 ) -> tuple[Any, Any, Array]:
-    """One update from (inputs, targets, weights). Gives the model, the state and the weighted sum of losses."""
+    """One update from (inputs, targets, weights). Gives the model, the state and the sum of losses."""
     inputs, targets, weights = batch
     samples = over_devices(weights.sum())
 
@@ -104,7 +104,8 @@ def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformatio
     def train(arrays: list[Array], slab: Slab, over_devices: Combine) -> Any:
         def step(index: Array, carry: Any) -> Any:
             batch = slab.inputs[index], slab.targets[index], slab.weights[index]
-            *state, value = training_step(*outline.filled(carry[0]), batch, loss, optimizer, over_devices)
+            model, optimizer_state = outline.filled(carry[0])
+            *state, value = training_step(model, optimizer_state, batch, loss, optimizer, over_devices)
             return Outline.of(state)[1], carry[1] + value
 
         return jax.lax.fori_loop(0, slab.batches, step, (arrays, jnp.zeros(())))

@@ -71,7 +71,8 @@ def test_a_case_with_two_models_writes_both(neurop, case):
 
 
 def test_darcy_paper_caches_its_data_and_resumes(neurop, monkeypatch):
-    line = f"run darcy-paper-original {SMALL} --set solver_points=31 --set modes=2 --set validation_samples=8 --no-figures --out run"
+    line = f"run darcy-paper-original {SMALL} --set solver_points=31 --set modes=2"
+    line += " --set validation_samples=8 --no-figures --out run"
     assert neurop(line)[0] == 0
     first = read("run/metrics.json")["test_mean"]
     monkeypatch.setattr("neurop.cases.darcy_paper.solve_darcy", None)
@@ -97,7 +98,8 @@ def test_a_study_chooses_on_validation_and_then_tests_once(neurop):
 
 
 def test_the_resolution_study_shows_second_order_convergence(neurop):
-    line = f"study resolution {SMALL} --set modes=3,4 --set refinement=4 --vary transfer_points=16,31 --seeds 1 --out study"
+    line = f"study resolution {SMALL} --set modes=3,4 --set refinement=4"
+    line += " --vary transfer_points=16,31 --seeds 1 --out study"
     assert neurop(line)[0] == 0
     coarse, fine = np.loadtxt("study/study.csv", delimiter=",", skiprows=1)[:, -2:]
     assert coarse[0] / fine[0] == pytest.approx(4, rel=0.15)

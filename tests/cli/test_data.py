@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -53,7 +52,7 @@ def test_train_evaluate_and_predict_in_odd_units_and_at_another_resolution(neuro
 
     np.savez("other", a=value, u=slope, small=np.ones((3, 2, 2)))
     assert "takes 2 channel(s), but 'a' has 1" in refused("predict run other.npz --input a --out guess.npz")
-    assert "needs a grid of at least 3" in refused("predict run other.npz --input small --out guess.npz")
+    assert "needs a grid of at least 4" in refused("predict run other.npz --input small --out guess.npz")
     assert "trained on a grid of kind periodic" in refused(
         "predict run fine.npz --input a --grid nodes --out guess.npz"
     )
@@ -80,7 +79,7 @@ def test_trajectories_are_rolled_out(neurop, first, window):
 
 
 def test_an_all_zero_target_in_three_dimensions_is_predicted_exactly(neurop):
-    np.savez("data", a=normal(4, 4, 5, 6) > 0, u=np.zeros((4, 4, 5, 6), int))
+    np.savez("data", a=normal(4, 6, 7, 8) > 0, u=np.zeros((4, 6, 7, 8), int))
     assert neurop(f"{TRAIN} --layout nzyx --set epochs=1 --figures --out run")[0] == 0
     assert metrics("run")["validation_mean"] == 0
 
@@ -100,7 +99,7 @@ def test_bad_input_stops_before_training_and_does_not_block_the_next_try(neurop,
 
 def test_a_run_that_is_interrupted_and_killed_ends_like_an_unbroken_one(neurop):
     np.savez("data", a=waves(16, 400)[0], u=waves(16, 400)[1])
-    line, state = f"{TRAIN} --set epochs=1000 --out", Path("broken/state.npz")
+    line, state = f"{TRAIN} --set optimizer=adamw --set epochs=1000 --out", Path("broken/state.npz")
 
     def epochs_saved():
         return len(io.read_header(state)["progress"]["history"]) if state.exists() else 0
@@ -112,7 +111,7 @@ def test_a_run_that_is_interrupted_and_killed_ends_like_an_unbroken_one(neurop):
         )
         # A test run in the background would hand an ignored SIGINT down.
         previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ) as process:
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
             signal.signal(signal.SIGINT, previous)
             while epochs_saved() == before and process.poll() is None:
                 time.sleep(0.005)

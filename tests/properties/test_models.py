@@ -38,8 +38,8 @@ def test_fno_matches_float64(modes, grid, depth):
 
 def test_a_batch_that_is_cut_into_chunks_keeps_its_values_and_gradients():
     model = with_random_weights(lambda: FNO(1, 1, (3, 3), width=3, depth=1, key=KEY, **REFERENCE))
-    field, direction = normal(5, 1, 80, 81), normal(5, 1, 80, 81, seed=1)
-    assert chunks.chunk_size(model, 5, (80, 81)) == 2
+    field, direction = normal(11, 1, 64, 63), normal(11, 1, 64, 63, seed=1)
+    assert chunks.chunk_size(model, 11, (64, 63)) == 4
     assert distance(model(field), reference_fno(model, field)) < 1e-5
     gradient = jax.grad(lambda x: jnp.sum(model(x) ** 2))(field)
     above, below = (
