@@ -1,0 +1,52 @@
+"""What a case's figures mean. A leak would lower the error, which no accuracy gate objects to."""
+
+import numpy as np
+import pytest
+
+from neurop import pde
+from neurop.cases import recipe, run_case
+from neurop.cases.own_data import OwnData
+from neurop.io import Fields
+from neurop.metrics import relative_errors
+from tests.oracles import normal
+
+
+def test_darcy_is_scaled_by_the_training_split_and_scored_on_the_last():
+    outcome = run_case("darcy-reference", seed=11, settings={"epochs": 11})
+    result, expansions = outcome.fits[""], pde.smooth_expansions(11, 384)
+    coefficient = pde.smooth_coefficient(expansions, (16, 16))[:, None]
+    solution, model = np.asarray(pde.solve_darcy(coefficient)), result.model
+    statistics = [*model.input_shift, *model.input_scale, *model.output_shift, *model.output_scale]
+    assert statistics == pytest.approx(
+        [coefficient[:256].mean(), coefficient[:256].std(), 0, solution[:256].std()], rel=1e-5
+    )
+
+    prediction = np.asarray(model(coefficient))
+    squares = ((prediction - solution) / model.output_scale[0]) ** 2
+    assert np.flatnonzero(np.isfinite(result.history["validation"])).tolist() == [0, 9, 10]
+    assert np.nanmin(result.history["validation"]) == pytest.approx(squares[256:320].mean(), rel=1e-4)
+    assert result.history["training"][result.best_epoch - 1] == pytest.approx(squares[:256].mean(), rel=1e-4)
+    errors = relative_errors(prediction, solution, "nodes")
+    assert outcome.metrics["test_mean"] == pytest.approx(errors[320:].mean(), rel=1e-4)
+
+    fine = pde.smooth_coefficient(expansions[320:352], (32, 32))[:, None]
+    errors = relative_errors(model(fine), pde.solve_darcy(fine), "nodes")
+    assert outcome.metrics["transfer_mean"] == pytest.approx(errors.mean(), rel=1e-4)
+
+
+def test_the_recommended_recipes_use_the_references_data():
+    np.testing.assert_equal(recipe("darcy").expansions(3), recipe("darcy-reference").expansions(3))
+    np.testing.assert_equal(recipe("heat").trajectories(), recipe("heat-reference").trajectories())
+
+
+def test_a_tenth_of_a_users_samples_validates_and_does_not_train():
+    kept, held = OwnData().split(50, seed=0)
+    assert (len(held), sorted([*kept, *held])) == (5, list(range(50)))
+
+
+@pytest.mark.parametrize(("periods", "padded"), [(1.0, False), (0.5, True), (0.8, True)])
+def test_a_users_fields_are_padded_unless_they_wrap_around(periods, padded):
+    fields = normal(20, 1, 1) * np.sin(2 * np.pi * periods * np.arange(32).reshape(1, 1, -1) / 32)
+    assert (
+        OwnData.suited_to(Fields(fields, fields**3 + fields, "periodic", "nx", "nx")).padding > 0
+    ) == padded

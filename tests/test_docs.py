@@ -1,0 +1,52 @@
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import typer
+
+from neurop.cli import app
+from tools.faults import FAULTS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+# The pages on gates and on profiling are run by those features' own tests.
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/models.md", "docs/training.md", "docs/your-data.md", "docs/solvers.md"]
+)
+def test_the_python_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert blocks(ROOT / name, "python")
+    exec("".join(blocks(ROOT / name, "python")), {})
+
+
+def test_every_command_in_the_docs_parses():
+    commands = typer.main.get_command(app).commands
+    lines = [
+        line
+        for page in PAGES
+        for block in blocks(page, "sh")
+        for line in block.splitlines()
+        if line.startswith("neurop ")
+    ]
+    assert len(lines) > 10
+    for line in lines:
+        _, name, *arguments = shlex.split(line, comments=True)
+        commands[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_planted_fault_still_has_its_place_in_the_source():
+    places = {fault.name: (ROOT / "neurop" / fault.file).read_text().count(fault.right) for fault in FAULTS}
+    assert places == dict.fromkeys(places, 1)
