@@ -12,6 +12,7 @@ import scipy.stats
 from matplotlib.image import imread
 from rich.console import Console
 
+from neurop.cases.subjects import build
 from neurop.errors import InputError
 from neurop.profiling import Call, paired_ratio, plot_sweep, profile, table, time_in_turn, trace
 
@@ -69,6 +70,23 @@ def test_table_and_json(measured):
     total = sum(layer.forward.seconds for layer in measured.layers.values())
     assert all(part in text for part in ("[/linear] $^$", "whole", "GFLOP/s", f"{total * 1e3:.3f}"))
     assert json.loads(json.dumps(measured.as_dict()))["layers"]["integer"]["forward"]["seconds"] > 0
+
+
+def test_flops_of_a_loop_are_marked_as_a_lower_bound(measured):
+    looped = profile({"loop": (lambda x: jax.lax.map(jnp.cumsum, x), (X,))}, backward=False, seconds=0)
+    for each, marked in ((looped, True), (measured, False)):
+        console = Console(width=80, record=True)
+        console.print(table(each))
+        assert bool(re.search(r">\d.*>\d+%.*at least", console.export_text(), re.DOTALL)) == marked
+
+
+@pytest.mark.parametrize(
+    ("subject", "settings", "swept", "message"),
+    [("laplace", {}, {"width": 8}, "no width"), ("lno", {"modes": "3,4"}, {}, "one for each axis")],
+)
+def test_sizes_that_a_layer_would_ignore_are_refused(subject, settings, swept, message):
+    with pytest.raises(InputError, match=message):
+        build(subject, settings, swept)
 
 
 def test_sweep_plot(measured, tmp_path):

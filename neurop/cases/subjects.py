@@ -28,6 +28,7 @@ LAYERS = {
         1, 1, s.modes[0], width=s.width, depth=s.depth, key=key
     ),
 }
+UNUSED = {"spectral": {"depth"}, "laplace": {"width", "depth"}, "lno": {"depth"}, "pole-residue": {"depth"}}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,8 @@ def build(subject: str, settings: Mapping[str, Any], swept: Mapping[str, int]) -
             recipe(subject).updated({names.get(k, k): v for k, v in {**settings, **swept}.items()}).example()
         )
     elif subject in LAYERS:
+        if unused := UNUSED.get(subject, set()) & {*settings, *swept}:
+            raise InputError(f"{subject} has no {' or '.join(sorted(unused))} to set")
         planar = subject in ("spectral", "fno")
         sizes = (Shape() if planar else Shape(resolution=(256,), width=16)).updated(settings)
         sizes = sizes.updated(
@@ -58,6 +61,11 @@ def build(subject: str, settings: Mapping[str, Any], swept: Mapping[str, int]) -
         )
         if not planar and len(sizes.resolution) > 1:
             raise InputError(f"{subject} works in one dimension; give one number as the resolution")
+        if len(sizes.each_axis) != len(sizes.resolution):
+            raise InputError(
+                f"modes={sizes.modes} does not suit resolution={sizes.resolution}; "
+                "give one number of modes, or one for each axis"
+            )
         model = LAYERS[subject](sizes, jax.random.key(0))
         shape = sizes.batch, getattr(model, "in_channels", 1), *sizes.resolution
     else:

@@ -44,6 +44,8 @@ def profile(
         if not all(value.strip().isdecimal() for value in values.split(",")):
             raise InputError(f"--sweep takes whole numbers, as in resolution=32,64,128; got {sweep!r}")
         variants = {int(value): {swept: int(value)} for value in values.split(",")}
+    if trace and trace.is_dir():
+        raise InputError(f"--trace takes a file's name, such as {trace / 'trace.json.gz'}, not a folder")
     subjects = {value: build(subject, fixed, changes) for value, changes in variants.items()}
     folder = claim(out or Path(), overwrite=True) if out or sweep else None
 
@@ -55,6 +57,7 @@ def profile(
         Console().print(profiling.table(profiles[value]))
     if trace:
         profiling.trace(layers, trace)
+        print(f"the trace is in {trace.resolve()}")
     if folder:
         rows = [
             variants[value] | {"shape": subjects[value][1].shape} | each.as_dict()

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from neurop.errors import InputError
 from neurop.files import PathLike, atomic_write
-from neurop.profiling.layers import LayerCost, Profile
+from neurop.profiling.layers import Cost, LayerCost, Profile
 
 DIRECTIONS = ("forward", "backward")
 HEADINGS = ("time\nms", "compile\ns", "\nMFLOP", "temp.\nMiB", "matrix\nshare", "memory\nshare")
@@ -22,6 +22,9 @@ def table(profile: Profile) -> Table:
         f"shares of this device's ({limits.device}) measured {limits.flops_per_second / 1e9:.0f} GFLOP/s "
         f"and {limits.bytes_per_second / 1e9:.0f} GB/s"
     )
+    layers = [*profile.layers.values(), profile.whole]
+    if any(cost.has_loop for each in layers if each for cost in (each.forward, each.backward) if cost):
+        caption += "\n> at least: XLA counts the FLOPs of a loop's body once"
     result = Table(caption=Text(caption), box=box.SIMPLE, collapse_padding=True, pad_edge=False)
     result.add_column("layer", overflow="fold")
     result.add_column("pass", no_wrap=True)
@@ -34,24 +37,25 @@ def table(profile: Profile) -> Table:
         for label, direction in zip(("sum of layers", ""), DIRECTIONS, strict=True):
             costs = [cost for layer in profile.layers.values() if (cost := getattr(layer, direction))]
             if costs:
-                seconds, compiling, flops = (
-                    sum(getattr(cost, field) for cost in costs)
-                    for field in ("seconds", "compile_seconds", "flops")
-                )
-                result.add_row(label, direction, *_totals(seconds, compiling, flops))
+                result.add_row(label, direction, *_totals(costs))
         _add_rows(result, "whole", profile.whole)
     return result
 
 
-def _totals(seconds: float, compile_seconds: float, flops: float) -> list[str]:
-    return [f"{seconds * 1e3:.3f}", f"{compile_seconds:.2f}", f"{flops / 1e6:.1f}"]
+def _totals(costs: list[Cost]) -> list[str]:
+    megaflops = sum(cost.flops for cost in costs) / 1e6
+    return [
+        f"{sum(cost.seconds for cost in costs) * 1e3:.3f}",
+        f"{sum(cost.compile_seconds for cost in costs):.2f}",
+        ">" * any(cost.has_loop for cost in costs) + f"{megaflops:.{3 if megaflops < 1 else 1}f}",
+    ]
 
 
 def _add_rows(result: Table, name: str, layer: LayerCost) -> None:
     for label, direction in zip((name, ""), DIRECTIONS, strict=True):
         if cost := getattr(layer, direction):
-            totals = _totals(cost.seconds, cost.compile_seconds, cost.flops)
-            shares = f"{cost.matrix_share:.0%}", f"{cost.memory_share:.0%}"
+            totals = _totals([cost])
+            shares = ">" * cost.has_loop + f"{cost.matrix_share:.0%}", f"{cost.memory_share:.0%}"
             result.add_row(Text(label), direction, *totals, f"{cost.temporary_bytes / 2**20:.1f}", *shares)
 
 

@@ -30,6 +30,7 @@ class Cost:
     moved_bytes: int
     matrix_share: float
     memory_share: float
+    has_loop: bool
 
 
 @dataclass(frozen=True)
@@ -132,4 +133,5 @@ def _cost(program: Compiled, seconds: float, limits: Ceilings) -> Cost:
         program.moved_bytes,
         matrix_share=program.flops / seconds / limits.flops_per_second,
         memory_share=program.moved_bytes / seconds / limits.bytes_per_second,
+        has_loop=program.has_loop,
     )

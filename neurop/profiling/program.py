@@ -10,12 +10,25 @@ from typing import Any
 import equinox as eqx
 import jax
 
+from neurop.errors import InputError
 from neurop.profiling.timer import Call
 
 
 def current_device() -> Any:
     """The device that new arrays go to."""
     return jax.numpy.zeros(()).device
+
+
+class HiddenResultError(InputError):
+    """A result holds arrays where `jit` does not look for them, so it would leave out their work."""
+
+
+def _holds_tracer(value: Any, depth: int = 3) -> bool:
+    if isinstance(value, jax.core.Tracer):
+        return True
+    attributes = [*getattr(value, "__dict__", {}).values()]
+    attributes += [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
+    return depth > 0 and any(_holds_tracer(leaf, depth - 1) for leaf in jax.tree.leaves(attributes))
 
 
 class FlatFunction:
@@ -30,6 +43,12 @@ class FlatFunction:
 
     def __call__(self, *arrays: Any) -> tuple[jax.Array, ...]:
         outputs, self._output_constants = eqx.partition(self.original(*arrays), eqx.is_array)
+        for constant in jax.tree.leaves(self._output_constants):
+            if not callable(constant) and _holds_tracer(constant):
+                raise HiddenResultError(
+                    f"the result holds arrays inside {type(constant).__name__}, which is not a pytree, "
+                    "so their work would not be timed; return them in a tuple or a dict"
+                )
         leaves, self._output_structure = jax.tree.flatten(outputs)
         return tuple(leaves)
 
@@ -70,6 +89,7 @@ class Compiled:
     flops: float  # XLA counts a loop's body once, and a library call (LAPACK) not at all.
     temporary_bytes: int
     moved_bytes: int  # Arguments and outputs: the least that has to cross the memory bus.
+    has_loop: bool
 
 
 def compile_flat(function: Callable[..., Any], arrays: Sequence[Any], donated: Sequence[int]) -> Compiled:
@@ -94,4 +114,5 @@ def compile_flat(function: Callable[..., Any], arrays: Sequence[Any], donated: S
         max(cost.get("flops", 0.0), 0.0),
         memory.temp_size_in_bytes,
         memory.argument_size_in_bytes + memory.output_size_in_bytes,
+        " while(" in (executable.as_text() or ""),
     )

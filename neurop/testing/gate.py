@@ -11,7 +11,7 @@ import pytest
 from neurop.files import write_json
 from neurop.report.verdict import Verdict
 from neurop.testing import environment, store
-from neurop.testing.plugin import baseline_root, test_name
+from neurop.testing.plugin import PROJECT_ROOT, baseline_root, test_name
 from neurop.testing.store import GateError
 
 
@@ -33,7 +33,7 @@ class Gate:
             if self.called:
                 raise invalid(f"{verdict.gate}_regression was called twice; parametrize the test instead")
             self.called = True
-            verdict.environment = environment.describe(self.item.config.rootpath)
+            verdict.environment = environment.describe(self.item.config.stash[PROJECT_ROOT])
             verdict.device = verdict.environment["device"]
             yield
         except GateError as error:

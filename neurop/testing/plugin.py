@@ -1,6 +1,8 @@
 """The pytest plugin. Every pytest run loads it, so the gates, and JAX, are imported only when used."""
 
+import contextlib
 import dataclasses
+import os
 import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 GPU_ID = "on_gpu"
 NO_GPU = 'JAX finds no GPU (its CUDA build comes with: pip install ".[cuda]")'
 _GATES = pytest.StashKey[list["Gate"]]()
+PROJECT_ROOT = pytest.StashKey[Path]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,19 +35,44 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "cpu_and_gpu: without a GPU, list this timing test's GPU run as skipped"
     )
+    config.stash[PROJECT_ROOT] = _project_root(config)
     config.pluginmanager.register(Recorder(config), "neurop-recorder")
+
+
+def _project_root(config: pytest.Config) -> Path:
+    """pytest's root, as it would be without our options.
+
+    pytest picks its root before it loads plugins, so it takes the DIR of `--neurop-report DIR` for a test
+    path as soon as that folder exists. The baselines' names and place must not move with it.
+    """
+    option = config.option
+    if option.neurop_baselines or option.neurop_report:
+        with contextlib.suppress(ImportError, TypeError):  # The function is private to pytest.
+            from _pytest.config.findpaths import determine_setup
+
+            return determine_setup(
+                inifile=option.inifilename,
+                override_ini=None,
+                args=option.file_or_dir,
+                rootdir_cmd_arg=option.rootdir,
+                invocation_dir=config.invocation_params.dir,
+            )[0]
+    return config.rootpath
 
 
 def baseline_root(config: pytest.Config) -> Path:
     given = config.getoption("neurop_baselines")
-    return config.invocation_params.dir / given if given else config.rootpath / "baselines"
+    return config.invocation_params.dir / given if given else config.stash[PROJECT_ROOT] / "baselines"
 
 
 def test_name(item: pytest.Item) -> str:
-    """The test's id without its device: one stored program serves both."""
+    """The test's id from the project's root, without its device: one stored program serves both."""
+    name, root = item.nodeid, item.config.stash[PROJECT_ROOT]
+    if root != item.config.rootpath:
+        name = f"{Path(os.path.relpath(item.path, root)).as_posix()}::{name.partition('::')[2]}"
     if not hasattr(item, "callspec") or item.callspec.params.get("neurop_device") != "gpu":
-        return item.nodeid
-    return re.sub(rf"\[{GPU_ID}\]$|(?<=\[){GPU_ID}-|-{GPU_ID}(?=[]-])", "", item.nodeid, count=1)
+        return name
+    return re.sub(rf"\[{GPU_ID}\]$|(?<=\[){GPU_ID}-|-{GPU_ID}(?=[]-])", "", name, count=1)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

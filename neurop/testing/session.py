@@ -8,7 +8,7 @@ import pytest
 
 from neurop.report.verdict import Run, Verdict
 from neurop.testing import store
-from neurop.testing.plugin import baseline_root, test_name
+from neurop.testing.plugin import PROJECT_ROOT, baseline_root, test_name
 
 _COLOURS = {"bad": "red", "notice": "yellow", "neutral": "cyan", "good": "green"}
 
@@ -28,7 +28,7 @@ class Recorder:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         # This comes before -k and -m deselect anything.
-        self.collected_files.add(item.nodeid.partition("::")[0])
+        self.collected_files.add(test_name(item).partition("::")[0])
         for gate in store.GATES:
             if f"{gate}_regression" in getattr(item, "fixturenames", ()):
                 path = store.path_of(self.root, gate, test_name(item))
@@ -50,7 +50,8 @@ class Recorder:
             file = store.read(path, {})["test"].partition("::")[0]
         except (store.GateError, OSError):  # Perhaps not ours, in a project that has no gates.
             return whole_files and bool(self.used)
-        return not (self.config.rootpath / file).exists() or (whole_files and file in self.collected_files)
+        gone = not (self.config.stash[PROJECT_ROOT] / file).exists()
+        return gone or (whole_files and file in self.collected_files)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:

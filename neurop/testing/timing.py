@@ -62,6 +62,8 @@ class TimingGate(Gate):
                     f"pass a function and its arguments, not its result ({type(function).__name__})"
                 )
             subject = Subject(function, arguments, host)
+            if not subject.program:
+                self.verdict.details.append(f"host code, so only the yardstick applies ({subject.why_host})")
             result = self._run_for_table(subject)
             option = self.item.config.getoption
             if self.updating:
@@ -106,8 +108,6 @@ class TimingGate(Gate):
         fields: dict[str, Any] = {"arguments": subject.signature, "program": None, "donated": []}
         if subject.program:
             fields |= {"program": store.digest(data), "donated": list(subject.program.donated)}
-        else:
-            self.verdict.details.append(f"host code, so only the yardstick applies ({subject.why_host})")
         yardsticks = {}
         with contextlib.suppress(GateError):  # Other hardware's ratios hold for as long as the program does.
             old = store.read(self.path, LAYOUT)

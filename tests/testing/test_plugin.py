@@ -75,6 +75,17 @@ def test_baselines_option(project):
     )
 
 
+@pytest.mark.parametrize("option", ["--neurop-report", "--neurop-baselines"])
+def test_a_folder_outside_the_project_does_not_move_the_baselines(project, tmp_path_factory, option):
+    project.write(THREE.replace("ERROR", "1"))
+    folder = tmp_path_factory.mktemp("outside") / "new"
+    run = project.pytester.runpytest_inprocess
+    run(option, folder, "--neurop-update").assert_outcomes(passed=3)
+    result = run("-p", "neurop.testing.plugin", option, folder)  # Now that it exists, pytest's root moves.
+    result.assert_outcomes(passed=3)
+    assert "unused baseline" not in result.stdout.str()
+
+
 @without_gpu
 def test_without_a_gpu(project):
     run = project.pytester.runpytest_inprocess

@@ -188,17 +188,18 @@ def test_local_float64_loops_and_platform_branches(project):
     [
         "lambda: time.sleep({})",
         "lambda x: (np.sort(x), time.sleep({})), np.ones(9)",
+        "lambda x: time.sleep({}) or (x @ x).sum(), np.ones((9, 9))",
         "lambda x: jax.pure_callback(lambda y: time.sleep({}) or y, x, x), jnp.ones(9)",
         "lambda x: time.sleep({}) or x + 1, jnp.ones(9), host=True",
     ],
-    ids=["no arrays", "numpy", "callback", "asked for"],
+    ids=["no arrays", "numpy", "numpy that traces", "callback", "asked for"],
 )
 def test_host_code_is_judged_by_the_yardstick(project, arguments):
     call(project, arguments.format(0.001))
     project.update()
     assert not project.baselines("*.jaxexport")
     call(project, arguments.format(0.03))
-    project.expect("regressed", "yardstick")
+    project.expect("regressed", "yardstick", "host code")
 
 
 def test_host_code_on_unknown_hardware_is_skipped_and_update_adds_that_hardware(project):
@@ -232,6 +233,18 @@ def test_one_disturbed_yardstick_attempt_does_not_fail(monkeypatch):
 def test_program_that_became_host_code_fails(recorded):
     call(recorded, "np.sort, jnp.ones((64, 64))")
     recorded.expect("mismatch", "is now host code")
+
+
+@pytest.mark.parametrize("function", ["jnp.sin", "lambda x: x.at[0].set(2)"])
+def test_jax_code_on_numpy_arrays_is_a_program(project, function):
+    call(project, f"{function}, np.ones(3, np.float32)")
+    project.update()
+    assert project.baselines("*.jaxexport")
+
+
+def test_arrays_that_jit_would_drop_from_the_result_are_refused(project):
+    call(project, "lambda x: (x.sum(), __import__('types').SimpleNamespace(y=[x @ x])), jnp.ones((9, 9))")
+    project.expect("invalid", "SimpleNamespace, which is not a pytree", arguments=["--neurop-update"])
 
 
 def test_result_in_place_of_function_is_refused(project):
