@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from neurop.cli import common
 from neurop.cli.common import Figures, Out, Overwrite, Resume, Seed, Settings
+from neurop.errors import InputError
 
 File = Annotated[Path, Argument(help="An .npz, MATLAB, HDF5 or .pt file.")]
 Run = Annotated[Path, Argument(help="A run's folder, or a model's file.", metavar="DIR")]
@@ -55,10 +56,17 @@ def train(
 
     from neurop import cases, io
 
-    if coordinator is None:
-        common.cache_compilations()
+    if coordinator is not None:
+        try:
+            jax.distributed.initialize(coordinator, processes, process_id)
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"--coordinator needs --processes N and a --process-id from 0 to N - 1: {error}"
+            ) from error
+    elif processes is not None or process_id is not None:
+        raise InputError("--processes and --process-id need --coordinator HOST:PORT")
     else:
-        jax.distributed.initialize(coordinator, processes, process_id)
+        common.cache_compilations()
     changes = common.assignments(settings)
     options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
     fields = io.read_fields(file, input_key, target_key, **options)

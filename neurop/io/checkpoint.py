@@ -47,6 +47,8 @@ def save(path: PathLike, model: Any, *, about: dict[str, Any] | None = None) -> 
 def load(path: PathLike) -> Any:
     """The model in a checkpoint, or in a run's folder."""
     path = model_file(path)
+    if not path.exists() and any(path.parent.glob("state*.npz")) and path.name == MODEL_FILE:
+        raise InputError(f"the run in {path.parent} has no model yet; finish it with --resume")
     header = read_header(path)
     if "model" not in header:
         raise InputError(f"{path} holds an unfinished run's state, not a model; finish it with --resume")

@@ -10,7 +10,7 @@ from neurop.grid import GridKind, check_kind
 from neurop.io import coordinates, layouts
 from neurop.io.arrays import open_arrays
 from neurop.io.layouts import to_layout
-from neurop.io.values import check_real, read_float32
+from neurop.io.values import check_real, coarsely_rounded, read_float32
 
 __all__ = ["Fields", "read_fields", "to_layout"]
 
@@ -48,12 +48,13 @@ def read_fields(
     limit: int | None = None,
     trajectories: bool = False,
     dimensions: int | None = None,
+    channels: int | None = None,
     default_grid: GridKind = "periodic",
 ) -> Fields:
     """Read the first `limit` samples, at every `stride`th grid point. docs/file-formats.md has the rules.
 
-    `layout` names the axes, such as "nyxc" or "nx,nxt". `dimensions` is the number of grid axes of the model
-    that the fields are for, if there is one already, and `default_grid` its kind of grid.
+    `layout` names the axes, such as "nyxc" or "nx,nxt". If the fields are for a model that exists already,
+    `dimensions`, `channels` and `default_grid` are its grid axes, input channels and kind of grid.
     """
     for name, value in ("--stride", stride), ("--limit", 1 if limit is None else limit):
         if not isinstance(value, int | np.integer) or value < 1:
@@ -73,7 +74,7 @@ def read_fields(
         if not (trajectories or given):
             _refuse_unannounced_time(what, shapes, times)
         orders = layouts.settle(
-            what, shapes, given, trajectories, dimensions, tuple(map(len, space.values()))
+            what, shapes, given, trajectories, dimensions, channels, tuple(map(len, space.values()))
         )
 
         points = layouts.grid_shape(shapes[0], orders[0])
@@ -92,9 +93,15 @@ def read_fields(
 
         notes = [f"{path}: {arrays.format}, {len(inputs)} of {shapes[0][orders[0].index('n')]} samples"]
         for role, key, array, order in zip(("input", "target"), keys, stored, orders, strict=False):
-            channels = layouts.sizes(array.shape, order)["c"]
+            count = layouts.sizes(array.shape, order)["c"]
             held = f"{key!r}, {array.dtype.name} {array.shape}"
-            notes.append(f"{role}: {held}, read as {order} with {channels} channel{'s' * (channels > 1)}")
+            notes.append(f"{role}: {held}, read as {order} with {count} channel{'s' * (count > 1)}")
+            values = inputs if role == "input" or targets is None else targets
+            notes += [
+                f"warning: channel {channel} of {key!r} varies by less than 1e-4 of its size, "
+                "so float32 loses most of the variation; subtract its mean before saving it"
+                for channel in coarsely_rounded(array, order, selection, values)
+            ]
         notes.append(f"grid: {' x '.join(map(str, inputs.shape[-len(points) :]))}, {kind} ({source})")
         if stride > 1:
             shift = "; the points lie half a stored cell before the centres of the larger cells"

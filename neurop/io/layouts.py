@@ -10,6 +10,8 @@ from neurop.errors import InputError
 
 ORDER = "ntczyx"
 GRID_AXES = "zyx"
+# Along a trajectory, a shorter axis is more likely to be its channels than a part of its grid.
+_FEWEST_POINTS = 4
 
 Shape = tuple[int, ...]
 
@@ -68,12 +70,13 @@ def settle(
     given: Sequence[str],
     trajectories: bool,
     dimensions: int | None,
+    channels: int | None,
     stored_grid: Shape,
 ) -> tuple[str, ...]:
     """The layouts of the input and, if `shapes` has two entries, of the target. `what` names them in errors.
 
-    Every reading that the options allow is tried against the shapes. `stored_grid` holds the lengths of the
-    file's coordinates, if any.
+    Every reading that the options allow is tried against the shapes. `dimensions` and `channels` are what a
+    model takes, and `stored_grid` holds the lengths of the file's coordinates, if any.
     """
     ranks = [len(shape) for shape in shapes]
     initial_allowed = [trajectories, False][: len(shapes)]
@@ -96,6 +99,12 @@ def settle(
     fitting = [each for each in readings if not _conflict(shapes, each, trajectories, dimensions)]
     if not fitting:
         raise InputError(f"{what}: {_conflict(shapes, readings[0], trajectories, dimensions)}")
+    if channels:
+        held = {each[0]: sizes(shapes[0], each[0])["c"] for each in fitting}
+        if channels not in held.values():
+            found = " or ".join(f"{count} as {layout}" for layout, count in held.items())
+            raise InputError(f"{what}: the model takes {channels} channel(s), but the input has {found}")
+        fitting = [each for each in fitting if held[each[0]] == channels]
     fitting = [
         each for each in fitting if grid_shape(shapes[0], each[0]) in (stored_grid, stored_grid[::-1])
     ] or fitting
@@ -105,6 +114,13 @@ def settle(
         choices = " or ".join(",".join(dict.fromkeys(each)) for each in rivals)
         premise = f"for a {dimensions}-D model, " if dimensions else ""
         raise InputError(f"{what}: {premise}the channel axis is ambiguous; choose --layout {choices}")
+    grid = grid_shape(shapes[0], fitting[0][0])
+    guessed = trajectories and len(grid) > 1 and not (given or dimensions or len(stored_grid) == len(grid))
+    if guessed and min(grid) < _FEWEST_POINTS:
+        raise InputError(
+            f"{what}: the axis of length {min(grid)} may be channels; "
+            "name the axes with --layout, such as ntcx, ntyx or ntyxc"
+        )
     return fitting[0]
 
 

@@ -8,6 +8,7 @@ from neurop.errors import InputError
 from neurop.io import layouts
 from neurop.io.stored import Box, StoredArray, reading
 
+_SAMPLES_JUDGED = 16
 _NOT_REAL = {
     "c": "complex numbers",
     "U": "text",
@@ -55,6 +56,28 @@ def read_float32(array: StoredArray, layout: str, selection: dict[str, slice]) -
                     f"{array.label}: every value of channel {channel} is too small for float32; rescale it"
                 )
     return values
+
+
+def coarsely_rounded(
+    array: StoredArray, layout: str, selection: dict[str, slice], values: np.ndarray
+) -> list[int]:
+    """The channels whose variation is so small beside their size that float32 keeps under three digits of it.
+
+    `values` come from `read_float32`. The first few samples decide.
+    """
+
+    def variation(samples: np.ndarray) -> np.ndarray:
+        others = tuple(axis for axis in range(samples.ndim) if axis != 1 + ("t" in layout))
+        low, high = samples.min(others).astype(np.float64), samples.max(others).astype(np.float64)
+        return (high - low) / np.maximum(np.maximum(high, -low), np.finfo(np.float32).tiny)
+
+    first = values[:_SAMPLES_JUDGED]
+    narrow = variation(first) < 1e-4
+    if np.can_cast(array.dtype, np.float32) or not narrow.any():
+        return []
+    box = tuple((selection | {"n": slice(len(first))}).get(axis, slice(None)) for axis in layout)
+    varies = variation(layouts.from_layout(array.read(box), layout)) > 1e-13  # More than round-off.
+    return np.flatnonzero(narrow & varies).tolist()
 
 
 def _c_ordered(view: np.ndarray) -> np.ndarray:

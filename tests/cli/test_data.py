@@ -51,12 +51,15 @@ def test_train_evaluate_and_predict_in_odd_units_and_at_another_resolution(neuro
     assert errors.mean() < 0.05
 
     np.savez("other", a=value, u=slope, small=np.ones((3, 2, 2)))
-    assert "takes 2 channel(s), but 'a' has 1" in refused("predict run other.npz --input a --out guess.npz")
+    assert "2 channel(s), but the input has 1" in refused("predict run other.npz --input a --out guess.npz")
     assert "needs a grid of at least 4" in refused("predict run other.npz --input small --out guess.npz")
     assert "trained on a grid of kind periodic" in refused(
         "predict run fine.npz --input a --grid nodes --out guess.npz"
     )
     assert "is not a prediction" in refused("predict run fine.npz --input a --out fine.npz")
+    assert "is a folder" in refused("predict run fine.npz --input a --out run --overwrite")
+    assert "cannot write fine.npz/guess" in refused("predict run fine.npz --input a --out fine.npz/guess")
+    assert neurop("predict run fine.npz --input a --trajectories --steps 2 --out guess.npz")[0] == 0
     assert "already holds a run" in refused("evaluate run fine.npz --input a --target u --out run")
     assert "already holds a run" in refused(f"{TRAIN} --layout nxc --out run")
     assert "epochs was 200, now 9" in refused(f"{TRAIN} --layout nxc --set epochs=9 --resume --out run")
@@ -78,6 +81,24 @@ def test_trajectories_are_rolled_out(neurop, first, window):
         np.testing.assert_allclose(guess["prediction"], frames[:, first:], atol=0.2)
 
 
+def test_an_initial_state_is_read_in_the_order_of_the_training_trajectories(neurop):
+    frames = normal(4, 8, 8, 3)
+    np.savez("data", a=frames, u=frames, first=frames[..., 0])
+    assert neurop(f"{TRAIN} --layout nxyt --set epochs=1 --set optimizer=adamw --out run")[0] == 0
+    trained = cases.Trained("run")
+    whole, first = (trained.predict(trained.read("data.npz", key)) for key in ("u", "first"))
+    np.testing.assert_array_equal(first, whole)
+
+
+def test_options_for_several_hosts_are_checked(refused, monkeypatch):
+    def initialize(address, processes, process_id):
+        raise ValueError("Number of processes must be defined.")
+
+    monkeypatch.setattr("jax.distributed.initialize", initialize)
+    assert "needs --processes" in refused(f"{TRAIN} --coordinator leader:1234 --out run")
+    assert "need --coordinator" in refused(f"{TRAIN} --processes 2 --process-id 1 --out run")
+
+
 def test_an_all_zero_target_in_three_dimensions_is_predicted_exactly(neurop):
     np.savez("data", a=normal(4, 6, 7, 8) > 0, u=np.zeros((4, 6, 7, 8), int))
     assert neurop(f"{TRAIN} --layout nzyx --set epochs=1 --figures --out run")[0] == 0
@@ -97,7 +118,7 @@ def test_bad_input_stops_before_training_and_does_not_block_the_next_try(neurop,
     assert len(Path("run/history.csv").read_text().splitlines()) == 1 + 2
 
 
-def test_a_run_that_is_interrupted_and_killed_ends_like_an_unbroken_one(neurop):
+def test_a_run_that_is_interrupted_and_killed_ends_like_an_unbroken_one(neurop, refused):
     np.savez("data", a=waves(16, 400)[0], u=waves(16, 400)[1])
     line, state = f"{TRAIN} --set optimizer=adamw --set epochs=1000 --out", Path("broken/state.npz")
 
@@ -118,6 +139,7 @@ def test_a_run_that_is_interrupted_and_killed_ends_like_an_unbroken_one(neurop):
             process.send_signal(stop)
             assert b"Traceback" not in process.stderr.read()
         assert before < epochs_saved() < 1000
+    assert "finish it with --resume" in refused("predict broken data.npz --input a --out guess.npz")
     assert neurop(line, "broken", "--resume")[0] == neurop(line, "unbroken")[0] == 0
     assert eqx.tree_equal(io.load("broken"), io.load("unbroken"))
     assert Path("broken/history.csv").read_text() == Path("unbroken/history.csv").read_text()

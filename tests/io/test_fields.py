@@ -250,3 +250,27 @@ def test_a_file_that_matlab_wrote(outside_data):
     fields = read_fields(path, "f_test", "u_test")
     assert_array_equal(fields.targets[:, 0], scipy.io.loadmat(path)["u_test"].astype(np.float32))
     assert fields.grid == "nodes"
+
+
+def test_a_models_channel_count_settles_the_channel_axis(tmp_path):
+    path = tmp_path / "data.npz"
+    np.savez(path, a=np.ones((3, 2, 6, 5)))
+    assert read_fields(path, "a", dimensions=2, channels=2).input_layout == "ncyx"
+    assert read_fields(path, "a", dimensions=2, channels=5).input_layout == "nyxc"
+    with pytest.raises(InputError, match=r"takes 1 channel\(s\), but the input has 2 as ncyx or 5 as nyxc"):
+        read_fields(path, "a", dimensions=2, channels=1)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 2, 8), (3, 5, 8, 8, 2)])
+def test_a_trajectorys_channels_do_not_pass_for_a_grid_axis(tmp_path, shape):
+    np.savez(tmp_path / "data.npz", u=np.ones(shape))
+    with pytest.raises(InputError, match="axis of length 2 may be channels"):
+        read_fields(tmp_path / "data.npz", "u", "u", trajectories=True)
+
+
+def test_variation_that_float32_loses_gets_a_warning(tmp_path):
+    noise = np.random.default_rng(0).normal(size=(3, 8))
+    channels = [noise, 0 * noise, 0.1 + 1e-16 * noise, 1e9 + noise, 101325 + 0.1 * noise]
+    np.savez(tmp_path / "data.npz", a=np.stack(channels, -1))
+    notes = read_fields(tmp_path / "data.npz", "a", layout="nxc").notes
+    assert [note.split()[2] for note in notes if note.startswith("warning")] == ["3", "4"]
