@@ -9,7 +9,6 @@ from pathlib import Path
 from typer import Context, Exit
 
 import neurop
-from neurop.errors import InputError
 
 PACKAGE = Path(neurop.__file__).parent
 
@@ -41,12 +40,6 @@ def check(context: Context) -> None:
             filter(None, [str(checkout), os.environ.get("PYTHONPATH")])
         )
     else:
-        if "--neurop-update" in context.args and not any(
-            a.startswith("--neurop-baselines") for a in context.args
-        ):
-            raise InputError(
-                "the installed baselines are not for updating; add --neurop-baselines DIR, or use a checkout"
-            )
         print(f"testing the installed neurop {neurop.__version__} in {PACKAGE}", flush=True)
         environment["PYTHONDONTWRITEBYTECODE"] = "1"
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,18 +1,30 @@
 """The pytest plugin with which `neurop check` picks its tests, from whichever folder it is run in."""
 
-from pathlib import Path
-
 import pytest
 
 MAIN_JOB = ("tests/properties", "tests/accuracy", "benchmarks")
+INSTALLED_SUITE = "_suite"
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
-    root, given = early_config.rootpath, early_config.known_args_namespace.file_or_dir
-    if not given:
-        given.extend(MAIN_JOB)
-        args.extend(MAIN_JOB)
-    for index, name in enumerate(given):
-        if Path(root, name.split("::")[0]).exists():
-            args[len(args) - 1 - args[::-1].index(name)] = given[index] = str(root / name)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # pytest looks for it only around the paths as they were typed, and it must load before the options do.
+    early_config.known_args_namespace.file_or_dir.append(str(early_config.rootpath / "conftest.py"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    root, option = config.rootpath, config.option
+    if root.name == INSTALLED_SUITE and option.neurop_update and not option.neurop_baselines:
+        raise pytest.UsageError(
+            "the installed baselines are not for updating; add --neurop-baselines DIR, or use a checkout"
+        )
+
+    def in_suite(name: str) -> str:
+        return str(root / name) if (root / name.partition("::")[0]).exists() else name
+
+    option.ignore = [in_suite(name) for name in option.ignore or ()]
+    # pytest never ignores a path that it was given.
+    main_job = [name for name in MAIN_JOB if in_suite(name) not in option.ignore]
+    config.args = [in_suite(name) for name in option.file_or_dir or main_job]
+    config.args_source = pytest.Config.ArgsSource.ARGS

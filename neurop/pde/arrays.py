@@ -19,6 +19,8 @@ def real_array(name: str, value: Any) -> Any:
     try:
         # A tracer may wrap a Python number, whose type `enable_x64` would change; the copy fixes it first.
         array = jnp.array(value) if is_traced(value) else np.asarray(value)
+    except jax.errors.TracerArrayConversionError:  # A list that holds tracers.
+        array = jnp.array(value)
     except ValueError as error:
         raise InputError(f"{name} is not an array: {error}") from error
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer)):

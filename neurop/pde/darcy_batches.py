@@ -42,12 +42,12 @@ def iterate_on_threads(a: np.ndarray, f: np.ndarray, u: np.ndarray) -> None:
         part = slice(start, start + length)
         return a[part], f if f.size == 1 else f[part]
 
-    with jax.enable_x64():
+    with jax.enable_x64(), jax.disable_jit(False):
         program = _program(on_cpu, u.dtype, *(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs(0)))
 
     def run(first: int) -> None:
         start = min(first, len(a) - length)  # The last call reaches back, to keep the compiled shape.
-        with jax.enable_x64(), jax.debug_nans(False):
+        with jax.enable_x64(), jax.debug_nans(False), jax.disable_jit(False):
             u[first : start + length] = np.asarray(program(*inputs(start)))[first - start :]
 
     _run_all(run, range(0, len(a), length), workers)

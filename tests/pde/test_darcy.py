@@ -165,3 +165,13 @@ def test_hopeless_samples_are_errors():
 def test_bad_arguments(a, f, message):
     with pytest.raises(InputError, match=message):
         solve_darcy(a, f)
+
+
+def test_a_plain_call_works_while_jit_is_disabled():
+    a = np.exp(pde.standard_normal(0, (2, 4, 7)) / 4)
+    with jax.disable_jit():
+        assert_solves(solve_darcy(a), a)
+
+
+def test_a_list_of_traced_fields_is_a_batch():
+    assert jax.eval_shape(lambda a: solve_darcy([a, 2 * a]), jnp.ones((3, 4))).shape == (2, 3, 4)
