@@ -1,6 +1,8 @@
 """Plain float64 versions of the mathematics, which share no code with the library."""
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 
 def as_complex(weight):
@@ -74,3 +76,17 @@ def distance(actual, expected):
     """The largest difference, relative to the largest expected value."""
     assert np.shape(actual) == np.shape(expected)
     return np.abs(np.float64(actual) - expected).max() / np.abs(expected).max()
+
+
+def sparse_solve(a, f=1.0):
+    """Darcy flow: differences transposed, times face coefficients, times differences, in float64."""
+    a = np.asarray(a, float)
+    ny, nx = a.shape
+    d_y, d_x = ((n - 1) * (sparse.eye(n - 1, n, k=1) - sparse.eye(n - 1, n)) for n in (ny, nx))
+    matrix = 0
+    for d in (sparse.kron(d_y, sparse.eye(nx), "csr"), sparse.kron(sparse.eye(ny), d_x, "csr")):
+        matrix = matrix + d.T @ sparse.diags(2 / (abs(d.sign()) @ (1 / a.ravel()))) @ d
+    inside = np.pad(np.ones((ny - 2, nx - 2), bool), 1)
+    u, kept = np.zeros(a.shape), inside.ravel()
+    u[inside] = spsolve(matrix.tocsc()[kept][:, kept], np.broadcast_to(f, a.shape)[inside], "MMD_AT_PLUS_A")
+    return u

@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from neurop.cases.learning import FieldRecipe, Pair
@@ -63,6 +65,8 @@ class Darcy(FieldRecipe):
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         check_counts(transfer_samples=self.transfer_samples)
+        # A transfer grid that is too coarse for the modes is an error now, not after training.
+        jax.eval_shape(lambda: self.network(seed)(jnp.zeros((1, self.transfer_points, self.transfer_points))))
         defaults = {each.name: each.default for each in fields(self) if each.name in SCORING}
         result, (training, validation, test) = (
             self.train(seed, checkpoint) if checkpoint else _remembered(replace(self, **defaults), seed)  # type: ignore[arg-type]

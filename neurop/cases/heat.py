@@ -19,13 +19,15 @@ from neurop.training import Checkpoint, FitResult, RolloutLoss
 
 TRAINING, VALIDATION, TEST, BENCHMARK = slice(16), slice(16, 20), slice(20, 24), slice(20, 21)
 STEPS = 6
+MAX_POINTS = 2**16
 CLIP = 4.0
+ROLLOUT: dict[str, Any] = {"steps": STEPS, "hold_boundary": True}
 
 
 def heat_trajectories(amplitudes: np.ndarray, points: int, alpha: float, dt: float, steps: int) -> np.ndarray:
     """(sample, time, 1, points): sine modes that decay onto the line from -1 to 1."""
-    if points < 3:
-        raise InputError(f"points must be at least 3, got {points}")
+    if not 3 <= points <= MAX_POINTS:
+        raise InputError(f"points must be from 3 to {MAX_POINTS:,}, got {points}")
     initial = 2 * coordinates(points, "nodes")[None] - 1 + sine_series(amplitudes, points)
     return np.asarray(solve_heat(initial, alpha=alpha, dt=dt, steps=steps), np.float32)[:, :, None]
 
@@ -71,7 +73,10 @@ class Heat(Recipe):
         metrics = costs(result) | rollout_summary(predicted, data[TEST])
         metrics["validation_final_relative"] = rollout_summary(checked, data[VALIDATION])["final_relative"]
         return Outcome(
-            metrics, {"": result}, lambda folder: draw_rollouts(folder, data[TEST], {"LNO": predicted})
+            metrics,
+            {"": result},
+            lambda folder: draw_rollouts(folder, data[TEST], {"LNO": predicted}),
+            about=ROLLOUT,
         )
 
 
@@ -131,6 +136,7 @@ class HeatReference(Heat):
             costs(result) | errors,
             {"": result},
             draw=lambda folder: draw_rollouts(folder, truth, {"LNO": predicted}),
+            about=ROLLOUT | {"clip": CLIP},
             write=lambda folder: athena.write_exchange_files(folder, *exchanged),
         )
 

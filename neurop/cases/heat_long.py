@@ -9,7 +9,7 @@ import numpy as np
 from neurop.cases.heat import draw_rollouts, heat_trajectories
 from neurop.cases.learning import FNORecipe, for_model, forecast, learn_trajectories
 from neurop.cases.recipe import Outcome, costs, prefixed, split
-from neurop.metrics import rollout_summary
+from neurop.metrics import rollout_summary, step_errors
 from neurop.models import LNO
 from neurop.models.base import check_counts
 from neurop.pde import standard_normal
@@ -45,7 +45,7 @@ class HeatLong(FNORecipe):
 
     def run(self, seed: int, checkpoint: Checkpoint | None = None) -> Outcome:
         sizes = self.split_sizes()
-        check_counts(sine_modes=self.sine_modes)
+        check_counts(sine_modes=self.sine_modes, steps=self.steps)
         amplitudes = standard_normal(seed, (sum(sizes), self.sine_modes))
         amplitudes /= np.arange(1, self.sine_modes + 1)
         equation = self.alpha, self.dt, self.steps
@@ -69,6 +69,7 @@ class HeatLong(FNORecipe):
             checked, predictions[name.upper()] = np.split(states[:, : self.steps + 1], [len(validation)])
             scores[name] = costs(result) | rollout_summary(predictions[name.upper()], test)
             scores[name]["validation_final_relative"] = rollout_summary(checked, validation)["final_relative"]
+            scores[name]["first_step_relative"] = float(step_errors(predictions[name.upper()], test)[0][0])
             # The true solution's largest value never grows, so above about 1 the model is unstable.
             scores[name]["long_growth"] = float(
                 np.max(np.abs(states[:, -1]).max(axis=-1) / np.abs(both).max(axis=-1))
@@ -85,6 +86,7 @@ class HeatLong(FNORecipe):
             metrics,
             {"": fits[best], f"{other}_": fits[other]},
             lambda folder: draw_rollouts(folder, test, predictions),
+            about={"steps": self.steps, "hold_boundary": True},
         )
 
 

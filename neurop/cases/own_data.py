@@ -132,7 +132,9 @@ def apply(model: Any, inputs: np.ndarray, about: dict[str, Any], steps: int | No
     if steps is None:
         prediction = predict(model, inputs)
     else:
-        prediction = forecast(model, inputs, steps, hold_boundary=about.get("hold_boundary", False))
+        prediction = forecast(
+            model, inputs, steps, **{name: about[name] for name in ("clip", "hold_boundary") if name in about}
+        )
     finite = np.isfinite(prediction).reshape(len(prediction), -1).all(axis=1)
     if not finite.all():
         raise NumericalError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neurop.cases.heat import REFERENCE, HeatReference
+from neurop.cases.runs import check_seed
 from neurop.errors import InputError
 from neurop.files import PathLike
 from neurop.io.athena import read_benchmark
@@ -16,6 +17,7 @@ STRICT_EPOCHS = 50
 STRICT_LIMIT = 2e-5
 # Rounding differences grow with training: two Fortran builds differ by 4.4e-3 after 600 epochs.
 WIDE_LIMIT = 1e-2
+ERROR_LIMIT = 3e-3
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,11 @@ class Parity:
 
     @property
     def holds(self) -> bool:
-        return self.reference_difference <= STRICT_LIMIT and self.predicted_difference <= self.predicted_limit
+        return (
+            self.reference_difference <= STRICT_LIMIT
+            and self.predicted_difference <= self.predicted_limit
+            and abs(self.error - self.fortran_error) <= ERROR_LIMIT
+        )
 
     def __str__(self) -> str:
         return (
@@ -60,7 +66,7 @@ def check_parity(
     recipe = recipe.updated({"points": points}).updated(changes or {})
     if recipe.points != points:
         raise InputError(f"{path} holds a state of {points} points, but points={recipe.points}")
-    _, predicted, truth = recipe.train(recipe.default_seed if seed is None else seed)
+    _, predicted, truth = recipe.train(check_seed(recipe.default_seed if seed is None else seed))
     errors = rollout_summary(predicted, truth)
     return Parity(
         float(np.abs(truth[0, -1, 0] - fortran.reference).max()),

@@ -1,6 +1,8 @@
 """A run's output folder: checked before the work starts, and filled when it ends."""
 
+import functools
 import math
+import re
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,6 +21,11 @@ from neurop.io.fields import Fields
 from neurop.training import Checkpoint
 
 STATE_FILE = "state.npz"
+RUN_FILES = re.compile(
+    r"state(-[fl]no)?\.npz|([fl]no_)?(model\.npz|history\.csv|losses\.png)|metrics\.json"
+    r"|(samples|cases|errors|transfer|final_state|step_errors|responses)\.png"
+    r"|python_(final_state\.csv|benchmark\.json)"
+)
 MAX_SEED = 2**31 - 1
 
 
@@ -85,7 +92,7 @@ def train(
         f"model: FNO of width {chosen.width}, depth {chosen.depth}, "
         f"modes {chosen.modes}, padding {chosen.padding}\n"
         f"training: {len(kept)} samples, and {len(held)} to validate; "
-        f"{chosen.epochs} epochs on {jax.device_count()} device(s)"
+        f"{chosen.epochs} epoch(s) on {jax.device_count()} device(s)"
     )
     if out is None:
         return chosen.train(fields, seed)
@@ -102,7 +109,15 @@ def _start(
     settings = chosen.settings() | identity
     if chosen.schedule == "constant":
         del settings["epochs"]  # Any other schedule is stretched over them, so they cannot change.
-    return folder, Checkpoint(folder / STATE_FILE, resume, settings)
+
+    # Not before training starts, so that bad input loses nothing; not later, so that two runs never mix.
+    @functools.cache
+    def clear() -> None:
+        for path in folder.iterdir():
+            if path.match(".*.partial") or (overwrite and RUN_FILES.fullmatch(path.name)):
+                path.unlink()
+
+    return folder, Checkpoint(folder / STATE_FILE, resume, settings, clear)
 
 
 def write_outcome(folder: Path, outcome: Outcome, about: dict[str, Any], figures: bool) -> None:

@@ -40,6 +40,8 @@ class Settings:
 
 def _parse(text: str, kind: Any) -> Any:
     word = text.strip().lower()
+    if not word:
+        raise ValueError("the value is missing")
     if get_origin(kind) is types.UnionType:
         return None if word == "none" else _parse(text, get_args(kind)[0])
     if get_origin(kind) is tuple:

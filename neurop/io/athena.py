@@ -40,7 +40,7 @@ def read_coefficients(path: PathLike) -> np.ndarray:
     lines = _lines(path)
     for where, line in lines:
         cells = _cells(line.partition("#")[0], where)
-        if not rows and not _is_data(cells):  # A title or the header, which athena writes as a comment.
+        if not rows and not _is_data(cells, line):  # A title or the header, which athena writes as a comment.
             columns = _named_columns(cells) or _named_columns(_cells(line.lstrip("#"), where)) or columns
             continue
         if not cells:
@@ -96,6 +96,10 @@ def read_benchmark(path: PathLike) -> Benchmark:
     ):
         raise InputError(f"{lines[-1][0]}: the file ends without {' or '.join(missing)}")
     predicted, reference = np.array(states).T.copy()
+    if abs(reference[-1] - 1) > 1e-6 and abs(predicted[-1] - 1) > 1e-6:
+        raise InputError(
+            f"{lines[-1][0]}: the file ends before the right end, whose values are 1; is it cut off?"
+        )
     return Benchmark(errors[ERROR_NAMES[0]], errors[ERROR_NAMES[1]], predicted, reference)
 
 
@@ -148,10 +152,11 @@ def _cells(line: str, where: str) -> list[str]:
     return cells[filled[0] : filled[-1] + 1] if filled else []
 
 
-def _is_data(cells: list[str]) -> bool:
+def _is_data(cells: list[str], line: str) -> bool:
     """Whether this is a row of the table, be it a damaged one, rather than a title or header."""
     numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-    return any(numbers) and (numbers[0] or 2 * sum(numbers) > len(cells))
+    tabular = len(cells) > 2 and cells != line.split()
+    return any(numbers) and (numbers[0] or tabular or 2 * sum(numbers) > len(cells))
 
 
 def _named_columns(header: list[str]) -> list[int] | None:
@@ -166,7 +171,7 @@ def _named_columns(header: list[str]) -> list[int] | None:
 def _number(text: str, where: str) -> float:
     text = text.strip()
     value = float(text.lower().replace("d", "e").replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
-    if not math.isfinite(value):
+    if not abs(value) < 3e38:  # The range of float32.
         raise InputError(
             f"{where}: " + (f"{text[:40]!r} is not a finite number" if text else "a value is missing")
         )

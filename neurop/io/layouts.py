@@ -121,6 +121,12 @@ def settle(
             f"{what}: the axis of length {min(grid)} may be channels; "
             "name the axes with --layout, such as ntcx, ntyx or ntyxc"
         )
+    first, last = (sizes(shapes[index], fitting[0][index])["c"] for index in (0, -1))
+    if ranks[-1] > ranks[0] and last > first and not (trajectories or given or dimensions):
+        raise InputError(
+            f"{what}: the target's axis of length {last} may be channels or time; "
+            f"use --layout {fitting[0][-1]} or --trajectories"
+        )
     return fitting[0]
 
 

@@ -1,5 +1,6 @@
 """The grid-free Laplace neural operator of Cao, Goswami and Karniadakis (arXiv 2303.10528), in 1-D."""
 
+import functools
 import math
 
 import equinox as eqx
@@ -33,8 +34,7 @@ class PoleResidueConv(Module):
         self, in_channels: int, out_channels: int, modes: int, *, key: PRNGKeyArray, duration: float = 1.0
     ) -> None:
         check_counts(in_channels=in_channels, out_channels=out_channels, modes=modes)
-        if not 0 < duration < math.inf:
-            raise InputError(f"duration must be positive and finite, got {duration}")
+        _checked(duration)
         self.in_channels, self.out_channels, self.modes, self.duration = (
             in_channels,
             out_channels,
@@ -61,10 +61,10 @@ class PoleResidueConv(Module):
         """beta."""
         return jax.lax.complex(*self.amplitude) * (2 * math.pi / self.duration)
 
-    @jax.jit
+    @functools.partial(jax.jit, static_argnames="duration")
     def __call__(self, field: Float[ArrayLike, "*batch inputs time"], duration: float | None = None) -> Array:
         """`duration` is the length of this input in time, where it is not the layer's own."""
-        length = self.duration if duration is None else duration
+        length = self.duration if duration is None else _checked(duration)
         return over_samples(lambda batch: self._convolve(batch, length), field, self.in_channels, 1)
 
     def _convolve(self, field: Array, duration: float) -> Array:
@@ -116,6 +116,12 @@ class PoleResidueLNO(Operator):
         self.width, self.depth, self.head_width = width, depth, width if head_width is None else head_width
         self.dimensions, self.grid, self.coordinates, self.zero_boundary = 1, "nodes", coordinates, False
         self._build(lambda key: PoleResidueConv(width, width, modes, key=key, duration=duration), key)
+
+
+def _checked(duration: float) -> float:
+    if not 0 < duration < math.inf:
+        raise InputError(f"duration must be positive and finite, got {duration}")
+    return duration
 
 
 def _fast_length(least: int) -> int:

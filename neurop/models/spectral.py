@@ -79,9 +79,13 @@ class SpectralConv(Module):
         check_weights(*frequencies, in_channels, 2, out_channels)
         self.weight = jax.random.normal(key, (*frequencies, in_channels, 2 * out_channels)) / in_channels
 
+    @property
+    def dimensions(self) -> int:
+        return len(self.modes)
+
     @jax.jit
     def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
-        return over_samples(self.convolve, field, self.in_channels, len(self.modes))
+        return over_samples(self.convolve, field, self.in_channels, self.dimensions)
 
     def convolve(self, field: Array, lift: Float[Array, "in_channels channels"] | None = None) -> Array:
         """The layer on (sample, channel, *grid), after the pointwise linear map `lift` if there is one."""

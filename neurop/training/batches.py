@@ -25,6 +25,9 @@ class Slab(NamedTuple):
     weights: Any
     batches: Any
 
+    def batch(self, index: Any) -> tuple[Any, Any, Any]:
+        return self.inputs[index], self.targets[index], self.weights[index]
+
 
 class Batches:
     def __init__(self, name: str, data: tuple[Any, Any], batch_size: int, devices: int) -> None:

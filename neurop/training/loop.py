@@ -113,6 +113,8 @@ def fit(
     scorers = {name: (data, scorer(model_outline, measure, mesh)) for name, (data, measure) in scored.items()}
     for data, program, inputs in [(batches, train, arrays), *((*pair, best) for pair in scorers.values())]:
         jax.block_until_ready(program(inputs, next(data.slabs())._replace(batches=np.int32(0))))
+    if checkpoint and jax.process_index() == 0:
+        checkpoint.on_start()
     compiled = time.perf_counter()
 
     def seconds() -> float:

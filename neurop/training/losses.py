@@ -18,12 +18,16 @@ def mean_square(field: Array) -> Float[Array, " sample"]:
     return jnp.mean(field.reshape(len(field), -1) ** 2, axis=1)
 
 
-def difference(prediction: Array, target: Array) -> Array:
+def check_shapes(prediction: Array, target: Array) -> None:
     if prediction.shape != target.shape:
         raise InputError(
             f"the model predicts samples of shape {prediction.shape[1:]}, "
             f"but the targets are {target.shape[1:]}"
         )
+
+
+def difference(prediction: Array, target: Array) -> Array:
+    check_shapes(prediction, target)
     return prediction - target
 
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,15 @@ PATIENCE = 50
 
 @dataclass
 class Checkpoint:
-    """With `resume`, a state found at `path` is continued, provided that it has the same `settings`."""
+    """With `resume`, a state found at `path` is continued, provided that it has the same `settings`.
+
+    `on_start` is called when the model and data have proved to fit, before anything is saved.
+    """
 
     path: PathLike
     resume: bool = True
     settings: dict[str, Any] = field(default_factory=dict)
+    on_start: Callable[[], None] = lambda: None
     _next_save: float = field(default=0.0, init=False, repr=False)
 
     def restore(self, like: Any) -> tuple[Any, dict[str, Any]] | None:

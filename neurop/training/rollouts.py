@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import equinox as eqx
@@ -11,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from neurop.errors import InputError
+from neurop.models.base import over_samples
 from neurop.models.transform import along
-from neurop.training.losses import difference, mean_square, root
+from neurop.training.losses import check_shapes, difference, mean_square, root
 
 # Longer rollouts are loops that store only each state, and recompute the rest for the gradient.
 UNROLLED_STEPS = 4
@@ -25,6 +27,10 @@ class Feedback:
     clip: float | None = None
     hold_boundary: bool = False
 
+    def __post_init__(self) -> None:
+        if self.clip is not None and not self.clip > 0:
+            raise InputError(f"clip must be positive, got {self.clip}")
+
     def __call__(self, prediction: Array, initial: Array) -> Array:
         if self.clip is not None:
             prediction = jnp.clip(prediction, -self.clip, self.clip)
@@ -35,40 +41,44 @@ class Feedback:
 
 
 def _scan_steps(step: Callable, initial: Array, each: Array | None, steps: int) -> Array:
-    if initial.ndim < 3:
-        raise InputError(f"the initial state must be (sample, channel, *grid), got shape {initial.shape}")
     if steps <= UNROLLED_STEPS:
         return jax.lax.scan(step, initial, each, steps, unroll=True)[1]
     return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), initial, each, steps)[1]
 
 
-@eqx.filter_jit
 def rollout(
     model: Callable[[Array], Array],
-    initial: Float[ArrayLike, "sample channel *grid"],
+    initial: Float[ArrayLike, "*batch_channels_grid"],
     steps: int,
     *,
     clip: float | None = None,
     hold_boundary: bool = False,
-) -> Float[Array, "sample time channel *grid"]:
-    """The initial state and `steps` predictions, each made from the one before.
+) -> Array:
+    """The initial state and `steps` predictions, each from the one before: (*batch, time, channel, *grid).
 
     `clip` limits every prediction to [-clip, clip]. `hold_boundary` keeps the initial state's edge values.
+    A model that does not tell its number of grid axes in `dimensions` takes exactly one batch axis.
     """
-    if steps < 0:
-        raise InputError(f"steps cannot be negative, got {steps}")
-    start, feedback = (
-        jnp.asarray(initial, jnp.result_type(initial, jnp.float32)),
-        Feedback(clip, hold_boundary),
-    )
+    if not isinstance(steps, Integral) or steps < 0:
+        raise InputError(f"steps must be a whole number from 0 up, got {steps!r}")
+    return _rollout(model, jnp.asarray(initial), int(steps), Feedback(clip and float(clip), hold_boundary))
 
-    def step(state: Array, _: None) -> tuple[Array, Array]:
-        prediction = model(state)
-        difference(prediction, state)
-        state = feedback(prediction, start)
-        return state, state
 
-    return jnp.concatenate([start[:, None], _scan_steps(step, start, None, steps).swapaxes(0, 1)], axis=1)
+@eqx.filter_jit
+def _rollout(model: Any, initial: Array, steps: int, feedback: Feedback) -> Array:
+    def forecast(start: Array) -> Array:
+        def step(state: Array, _: None) -> tuple[Array, Array]:
+            prediction = model(state)
+            check_shapes(prediction, state)
+            state = feedback(prediction, start)
+            return state, state
+
+        return jnp.concatenate([start[:, None], _scan_steps(step, start, None, steps).swapaxes(0, 1)], axis=1)
+
+    axes = getattr(model, "dimensions", initial.ndim - 2)
+    if not 0 < axes < initial.ndim:
+        raise InputError(f"the initial state must be (sample, channel, *grid), got shape {initial.shape}")
+    return over_samples(forecast, initial, initial.shape[-axes - 1], axes)
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,10 @@ class RolloutLoss:
     scale: tuple[float, ...] = (1.0,)
 
     def __call__(self, model: Any, initial: Array, targets: Array) -> Float[Array, " sample"]:
+        if initial.ndim < 3 or targets.ndim != initial.ndim + 1:
+            raise InputError(
+                "a rollout needs inputs (sample, channel, *grid) and targets (sample, step, channel, *grid)"
+            )
         feedback = Feedback(self.clip, self.hold_boundary)
         scale = along(np.array(self.scale), 1, initial)
 

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from neurop.chunks import chunked_on_cpu, split
+from neurop.errors import InputError
 from neurop.training.batches import Slab
 from neurop.training.losses import Loss
 
@@ -21,6 +22,15 @@ Combine = Callable[[Any], Any]
 
 EVERYWHERE, BY_SAMPLE = PartitionSpec(), PartitionSpec(None, "samples")
 SLAB_LAYOUT = Slab(BY_SAMPLE, BY_SAMPLE, BY_SAMPLE, EVERYWHERE)
+
+
+def _weighted(model: Any, loss: Loss, inputs: Array, targets: Array, weights: Array) -> Array:
+    losses = loss(model, inputs, targets)
+    if jnp.shape(losses) != weights.shape:
+        raise InputError(
+            f"a loss gives one value for each of the {len(weights)} samples, got shape {jnp.shape(losses)}"
+        )
+    return jnp.sum(losses * weights)
 
 
 def training_step(
@@ -36,9 +46,7 @@ def training_step(
     samples = over_devices(weights.sum())
 
     def gradient(inputs: Array, targets: Array, weights: Array) -> Any:
-        return eqx.filter_value_and_grad(
-            lambda model: jnp.sum(loss(model, inputs, targets) * (weights / samples))
-        )(model)
+        return eqx.filter_value_and_grad(_weighted)(model, loss, inputs, targets, weights / samples)
 
     def accumulated(size: int) -> Any:
         chunks = split(inputs, size), split(targets, size), split(weights, size, "constant")
@@ -103,9 +111,10 @@ def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformatio
 
     def train(arrays: list[Array], slab: Slab, over_devices: Combine) -> Any:
         def step(index: Array, carry: Any) -> Any:
-            batch = slab.inputs[index], slab.targets[index], slab.weights[index]
             model, optimizer_state = outline.filled(carry[0])
-            *state, value = training_step(model, optimizer_state, batch, loss, optimizer, over_devices)
+            *state, value = training_step(
+                model, optimizer_state, slab.batch(index), loss, optimizer, over_devices
+            )
             return Outline.of(state)[1], carry[1] + value
 
         return jax.lax.fori_loop(0, slab.batches, step, (arrays, jnp.zeros(())))
@@ -119,8 +128,7 @@ def scorer(outline: Outline, loss: Loss, mesh: Mesh) -> Callable:
 
     def score(arrays: list[Array], slab: Slab, over_devices: Combine) -> Array:
         def step(index: Array, total: Array) -> Array:
-            losses = loss(outline.filled(arrays), slab.inputs[index], slab.targets[index])
-            return total + jnp.sum(losses * slab.weights[index])
+            return total + _weighted(outline.filled(arrays), loss, *slab.batch(index))
 
         return over_devices(jax.lax.fori_loop(0, slab.batches, step, jnp.zeros(())))
 

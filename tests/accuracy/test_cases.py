@@ -3,26 +3,48 @@
 import os
 from statistics import median
 
+import numpy as np
 import pytest
 
+from neurop import pde
 from neurop.cases import recipe, run_case
+from neurop.metrics import relative_errors
+from neurop.training import rollout
 
 
 @pytest.fixture
 def judge(accuracy_regression):
-    """Gate the named errors of a case, and give all metrics of each seed."""
+    """Gate the named errors of a case. Gives every metric for each seed, and the first seed's "fits"."""
 
     def run(case, names, seeds=range(5), **options):
-        runs = []
+        outcomes = []
 
         def train_and_score(seed):
-            runs.append(run_case(case, seed=seed).metrics)
-            return {name: runs[-1][name] for name in names}
+            outcomes.append(run_case(case, seed=seed))
+            return {name: outcomes[-1].metrics[name] for name in names}
 
         accuracy_regression(train_and_score, seeds, settings=recipe(case), **options)
-        return {name: [each[name] for each in runs] for name in runs[0]}
+        metrics = {name: [each.metrics[name] for each in outcomes] for name in outcomes[0].metrics}
+        return metrics | {"fits": outcomes[0].fits}
 
     return run
+
+
+# A leak lowers the error, which no gate objects to. So these check which samples trained and were scored.
+
+
+def assert_trained_on(model, inputs):
+    assert model.input_scale == pytest.approx([np.std(inputs, dtype=np.float64)], rel=1e-5)
+
+
+def heat_states(amplitudes, points, **equation):
+    initial = np.linspace(-1, 1, points)[None] + pde.sine_series(amplitudes, points)
+    return np.asarray(pde.solve_heat(initial, alpha=0.01, **equation))[:, :, None]
+
+
+def final_error(model, truth):
+    states = rollout(model, truth[:, 0], truth.shape[1] - 1, hold_boundary=True)
+    return relative_errors(states[:, -1], truth[:, -1]).mean()
 
 
 def test_darcy_reference(judge):
@@ -46,23 +68,46 @@ def test_heat_reference(judge):
 
 
 def test_heat(judge):
-    runs = judge("heat", ["final_relative"], ceilings={"final_relative": 1e-6})
+    runs = judge("heat", ["final_relative"], seeds=range(10), ceilings={"final_relative": 1e-6})
     assert max(runs["parameters"]) <= 3216
     assert max(runs["final_relative"]) < min(runs["persistence_final_relative"]) / 10
+    data = recipe("heat").trajectories()
+    assert_trained_on(runs["fits"][""].model, data[:16])
+    assert runs["persistence_final_relative"][0] == pytest.approx(final_error(lambda u: u, data[20:]))
 
 
 def test_heat_long(judge):
-    names = ["lno_final_relative", "fno_final_relative", "fno_transfer_final_relative"]
-    runs = judge("heat-long", names)
+    # Rounding alone moves one seed's error after 100 steps by up to 16%, and after one step by up to 8%.
+    # The first step is therefore what the usual 5% guards, over eight seeds.
+    tolerance = dict.fromkeys(["lno_final_relative", "fno_final_relative", "transfer_mean"], 0.15)
+    names = [*tolerance, "lno_first_step_relative", "fno_first_step_relative"]
+    runs = judge("heat-long", names, range(8), tolerance=tolerance, ceilings={"lno_final_relative": 0.005})
     assert max(runs["final_relative"]) < 0.005
     assert min(runs["persistence_final_relative"]) > 0.3
     assert all(growth < 1.05 for growth in runs["lno_long_growth"] + runs["fno_long_growth"])
 
+    amplitudes = pde.standard_normal(0, (176, 8)) / np.arange(1, 9)
+    coarse, fine = (heat_states(amplitudes, points, dt=0.05, steps=100) for points in (64, 127))
+    lno, fno = runs["fits"][""].model, runs["fits"]["fno_"].model
+    assert_trained_on(lno, coarse[:128])
+    assert runs["final_relative"][0] == pytest.approx(final_error(lno, coarse[144:]), rel=1e-2)
+    assert runs["transfer_mean"][0] == pytest.approx(final_error(fno, fine[144:]), rel=1e-2)
+
 
 def test_pendulum(judge):
+    # Ten seeds, because rounding alone now and then moves one seed's error by 15%.
     ceilings = {"test_mean": 0.02, "transfer_mean": 0.02}
-    runs = judge("pendulum", [*ceilings, "fno_test_mean"], ceilings=ceilings)
+    runs = judge("pendulum", [*ceilings, "fno_test_mean"], range(10), ceilings=ceilings)
     assert runs["fno_parameters"] == pytest.approx(runs["parameters"], rel=0.05)
+
+    model, expansions = runs["fits"][""].model, pde.forcing_expansions(0, 704)
+    assert_trained_on(model, pde.pendulum_forcing(expansions[:512], np.linspace(0, 20, 128)))
+    for points, name in (128, "test_mean"), (255, "transfer_mean"):
+        problem = expansions[576:], np.linspace(0, 20, points)
+        forcing, angle = pde.pendulum_forcing(*problem)[:, None], pde.solve_pendulum(*problem)[:, None]
+        assert runs[name][0] == pytest.approx(
+            relative_errors(model(forcing), angle, "nodes").mean(), rel=1e-3
+        )
 
 
 @pytest.mark.slow

@@ -86,6 +86,13 @@ def test_parity_gives_its_verdict_as_the_exit_status(neurop):
     assert (status, output.count("largest difference"), "MISMATCH" in output) == (1, 2, True)
 
 
+def test_a_cut_off_fortran_file_and_a_damaged_first_row_are_bad_input(refused):
+    Path("cut.txt").write_text("".join(FORTRAN.read_text().splitlines(keepends=True)[:-5]))
+    assert "cut.txt, line 45" in refused("parity cut.txt")
+    Path("table.csv").write_text("one,0.1,x,y\n" + "".join(f"{sample},0.5,0,0\n" for sample in range(1, 25)))
+    assert "table.csv, line 1:" in refused("run heat-reference --set coefficients=table.csv --out run")
+
+
 def test_a_study_chooses_on_validation_and_then_tests_once(neurop):
     assert neurop(f"study epochs {SMALL} --set modes=3,4 --vary epochs=1,30 --seeds 2 --out study")[0] == 0
     rows = list(csv.DictReader(Path("study/study.csv").read_text().splitlines()))
@@ -128,6 +135,8 @@ def test_profile_takes_a_case_apart_and_sweeps_a_layer(neurop):
         ("run darcy --seed -1 --out run", "a seed must be"),
         ("run darcy-reference --set modes=12 --out run", "at least 24 x 22"),
         ("run heat-reference --set coefficients=none.csv --out run", "none.csv"),
+        ("run darcy-reference --set transfer_points=8 --out run", "at least 10 x 8"),
+        ("run heat-long --set steps=0 --out run", "steps must be"),
         ("parity none.txt", "none.txt"),
         (f"parity {FORTRAN} --set points=32", "48 points"),
         ("study darcy --out run", "a setting to vary"),

@@ -118,6 +118,26 @@ def test_bad_input_stops_before_training_and_does_not_block_the_next_try(neurop,
     assert len(Path("run/history.csv").read_text().splitlines()) == 1 + 2
 
 
+def test_overwriting_loses_nothing_to_bad_input_and_never_mixes_two_runs(neurop, refused, monkeypatch):
+    np.savez("data", a=waves(16)[0], u=waves(16)[1])
+    line = f"{TRAIN} --set optimizer=adamw --set epochs=1 --overwrite --out ."
+    assert neurop(line)[0] == 0
+    refused(f"{line} --set modes=40")
+    assert Path("model.npz").exists()
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("neurop.cases.runs.write_outcome", interrupt)
+    assert neurop(f"{line} --seed 1")[0] != 0
+    assert {path.name for path in Path().iterdir()} == {"data.npz", "state.npz"}
+
+
+def test_a_targets_extra_axis_is_not_taken_for_channels_unasked(refused):
+    np.savez("data", a=normal(5, 8, 8), u=normal(5, 6, 8, 8))
+    assert "--layout ncyx or --trajectories" in refused(f"{TRAIN} --out run")
+
+
 def test_a_run_that_is_interrupted_and_killed_ends_like_an_unbroken_one(neurop, refused):
     np.savez("data", a=waves(16, 400)[0], u=waves(16, 400)[1])
     line, state = f"{TRAIN} --set optimizer=adamw --set epochs=1000 --out", Path("broken/state.npz")

@@ -116,7 +116,7 @@ def test_every_form_of_the_benchmark_gives_the_same_values(saved, text):
 
 
 def test_a_benchmark_may_have_any_number_of_points(saved):
-    more = "".join(f"final_state_{point}_pred={point}.0,ref=.5\n" for point in range(4, 1201))
+    more = "".join(f"final_state_{point}_pred={point}.0,ref=1.\n" for point in range(4, 1201))
     assert read_benchmark(saved(BENCHMARK + more)).predicted[3:].tolist() == list(range(4, 1201))
 
 

@@ -27,7 +27,7 @@ def read(write_arrays):
 @pytest.mark.parametrize("dtype", [bool, np.int16, np.float32, np.float64])
 def test_every_format_gives_the_same_fields(write_arrays, file_kind, dtype):
     a, u = (noise(5, 6, 8) * 2).round().astype(dtype), noise(5, 6, 8, 3)
-    fields = read_fields(write_arrays(file_kind, a=a, u=u), "a", "u", stride=2, limit=4)
+    fields = read_fields(write_arrays(file_kind, a=a, u=u), "a", "u", layout="nyxc", stride=2, limit=4)
     assert_array_equal(fields.inputs, a[:4, None, ::2, ::2].astype(np.float32), strict=True)
     assert_array_equal(fields.targets, u[:4, ::2, ::2].transpose(0, 3, 1, 2), strict=True)
     assert fields.inputs.flags.c_contiguous
@@ -47,7 +47,7 @@ def test_a_large_array_in_fortran_order(read):
         ((4, 6, 8), (4, 6, 8), {}, "nyx,nyx", (4, 1, 6, 8)),
         ((4, 8, 8), (4, 1, 8, 8), {}, "nyx,ncyx", (4, 1, 8, 8)),
         ((4, 6, 8, 2), (4, 6, 8), {}, "nyxc,nyx", (4, 1, 6, 8)),
-        ((4, 5, 6, 8), (4, 2, 5, 6, 8), {}, "nzyx,nczyx", (4, 2, 5, 6, 8)),
+        ((4, 5, 6, 8), (4, 1, 5, 6, 8), {}, "nzyx,nczyx", (4, 1, 5, 6, 8)),
         ((4, 5, 6, 8), (4, 5, 6, 8), {"layout": "nzyx"}, "nzyx,nzyx", (4, 1, 5, 6, 8)),
         ((4, 5, 6, 8), (4, 5, 6, 8), {"dimensions": 3}, "nzyx,nzyx", (4, 1, 5, 6, 8)),
         ((4, 1, 6, 8), (4, 1, 6, 8), {"dimensions": 2}, "ncyx,ncyx", (4, 1, 6, 8)),

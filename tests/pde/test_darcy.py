@@ -2,26 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.sparse as sparse
-from scipy.sparse.linalg import spsolve
 
 from neurop import pde
 from neurop.errors import InputError, NumericalError
 from neurop.pde import darcy_cg, darcy_direct, darcy_sparse, solve_darcy
-
-
-def sparse_solve(a, f=1.0):
-    """The oracle: differences transposed, times face coefficients, times differences, in float64."""
-    a = np.asarray(a, float)
-    ny, nx = a.shape
-    d_y, d_x = ((n - 1) * (sparse.eye(n - 1, n, k=1) - sparse.eye(n - 1, n)) for n in (ny, nx))
-    matrix = 0
-    for d in (sparse.kron(d_y, sparse.eye(nx), "csr"), sparse.kron(sparse.eye(ny), d_x, "csr")):
-        matrix = matrix + d.T @ sparse.diags(2 / (abs(d.sign()) @ (1 / a.ravel()))) @ d
-    inside = np.pad(np.ones((ny - 2, nx - 2), bool), 1)
-    u, kept = np.zeros(a.shape), inside.ravel()
-    u[inside] = spsolve(matrix.tocsc()[kept][:, kept], np.broadcast_to(f, a.shape)[inside], "MMD_AT_PLUS_A")
-    return u
+from tests.oracles import sparse_solve
 
 
 def assert_solves(u, a, f=1.0, tolerance=1e-6):

@@ -6,7 +6,7 @@ import pytest
 
 from neurop.errors import InputError, NumericalError
 from neurop.models import FNO, PoleResidueLNO, Scaled
-from neurop.training import batches, fit, predict, random_symmetry, soap, training_step
+from neurop.training import batches, fit, predict, random_symmetry, rollout, soap, training_step
 from neurop.training.losses import mean_squared_error
 from tests.oracles import normal
 
@@ -89,6 +89,17 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     fit(MODEL, DATA[0], epochs=3)
     assert "3/3" in capsys.readouterr().err
+
+
+def test_a_loss_must_give_one_value_for_each_sample():
+    with pytest.raises(InputError, match="one value for each of the 10 samples"):
+        fit(MODEL, DATA[0], epochs=1, loss=lambda *batch: mean_squared_error(*batch).mean())
+
+
+def test_rollout_takes_any_batch_axes_of_an_fno():
+    states = rollout(MODEL, INPUTS[:6], np.int64(2), hold_boundary=True)
+    np.testing.assert_allclose(rollout(MODEL, INPUTS[0], 2, hold_boundary=True), states[0], atol=1e-5)
+    assert rollout(MODEL, INPUTS[:6].reshape(2, 3, 1, 8), 2, hold_boundary=True).shape == (2, 3, 3, 1, 8)
 
 
 @pytest.mark.parametrize(
