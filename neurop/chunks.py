@@ -16,7 +16,8 @@ CHUNK_POINTS = 16384
 def chunk_size(model: Any, samples: int, grid: tuple[int, ...]) -> int:
     """How many samples to take at once."""
     # Every chunk reads all weights, so a model with a large stack of matrices is better off with large ones.
-    stacks = (leaf for leaf in jax.tree.leaves(model) if getattr(leaf, "ndim", 0) > 2 and leaf.size)
+    leaves = jax.tree.leaves(model, is_leaf=lambda node: hasattr(node, "stacked"))  # One layer at a time.
+    stacks = (leaf for leaf in leaves if getattr(leaf, "ndim", 0) > 2 and leaf.size)
     points = max([CHUNK_POINTS, *(2 * stack.size // stack.shape[-2] for stack in stacks)])
     most = max(1, points // math.prod(grid))
     if samples <= most:

@@ -1,5 +1,6 @@
 """Plain float64 versions of the mathematics, which share no code with the library."""
 
+import jax
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
@@ -63,7 +64,11 @@ def reference_fno(model, field):
 
     x = np.stack(np.meshgrid(*(np.linspace(0, 1, n) for n in field.shape[2:]), indexing="ij"))
     v = pointwise(model.lift, np.concatenate([field, np.broadcast_to(x, (len(field), *x.shape))], axis=1))
-    for block in model.blocks:
+    deeper = [
+        jax.tree.map(lambda leaf, i=i: leaf[i], model.deeper.stacked)
+        for i in range(model.depth - len(model.blocks))
+    ]
+    for block in (*model.blocks, *deeper):
         v = gelu(spectral_conv(block.convolution.weight, v) + pointwise(block.bypass, v))
     return pointwise(model.output, gelu(pointwise(model.hidden, v))) * np.prod(4 * x * (1 - x), axis=0)
 

@@ -61,8 +61,9 @@ def line(row):
     ours, theirs = (
         f"{cost:,.{2 if cost < 10 else 0}f} {row['unit']}" for cost in (row["costs"]["neurop"], peers[best])
     )
-    if first := row["costs"].get("neurop, first run"):
-        ours += f" (first run {first:,.0f}: {peers[best] / first:.1f}x)"
+    for name, cost in row["costs"].items():
+        if name.startswith("neurop, "):
+            ours += f" ({name.removeprefix('neurop, ')}: {peers[best] / cost:.1f}x)"
     missed = " (missed)" if row["ratio"] < row["target"] else ""
     share = f"{row['share']:.0%}" if row.get("share") else ""
     cells = row["work"], row["shape"], ours, f"{theirs}, {best}", f"{row['ratio']:.1f}x{missed}", share

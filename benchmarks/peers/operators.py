@@ -15,7 +15,7 @@ from benchmarks.peers import plain
 from benchmarks.peers.comparison import Comparison
 from neurop import grid, pde
 from neurop.models import FNO, SpectralConv, transform
-from neurop.training import Checkpoint, fit
+from neurop.training import Checkpoint, fit, soap
 
 # (batch, channels, grid, modes)
 SHAPES = [
@@ -30,6 +30,7 @@ SHAPES = [
 DENSE_SHAPES = [(8, 16, (64, 64), 32), (4, 16, (65536,), 512)]
 KEY = jax.random.key(0)
 ADAM = optax.adam(1e-3)
+SOAP = soap(1e-3)
 EPOCH_STEPS = 20
 
 
@@ -155,7 +156,7 @@ def ours(shape, x, y):
         [np.tile(part, (n, *[1] * (x.ndim - 1))) for part in (x, y)] for n in (EPOCH_STEPS, EPOCH_STEPS // 10)
     )
 
-    def epoch():
+    def epoch(optimizer=ADAM):
         with tempfile.TemporaryDirectory() as folder:
             checkpoint = Checkpoint(Path(folder, "state.npz"))
             return fit(
@@ -164,7 +165,7 @@ def ours(shape, x, y):
                 validation,
                 epochs=1,
                 batch_size=len(x),
-                optimizer=ADAM,
+                optimizer=optimizer,
                 checkpoint=checkpoint,
             ).model
 
@@ -243,6 +244,8 @@ def model_comparisons(shape):
     yield Comparison(
         "FNO inference", label(*shape), 2, inference, flops, different=("neuraloperator", "PDEquinox")
     )
+    training["neurop, SOAP"] = functools.partial(training["neurop"], SOAP)
+    steps = dict.fromkeys(["neurop", "neurop, SOAP"], EPOCH_STEPS)
     step_flops = 2 * flops + 5 * bypass  # The tables need no gradient.
     yield Comparison(
         "FNO training step",
@@ -251,8 +254,8 @@ def model_comparisons(shape):
         training,
         step_flops,
         None,
-        tuple(MODELS),
-        {"neurop": EPOCH_STEPS},
+        tuple(training),
+        steps,
     )
 
 

@@ -1,7 +1,8 @@
 """Darcy flow with smooth random coefficients: the reference recipe and the recommended one."""
 
 import functools
-from dataclasses import dataclass, fields, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +68,17 @@ class Darcy(FieldRecipe):
         check_counts(transfer_samples=self.transfer_samples)
         # A transfer grid that is too coarse for the modes is an error now, not after training.
         jax.eval_shape(lambda: self.network(seed)(jnp.zeros((1, self.transfer_points, self.transfer_points))))
-        defaults = {each.name: each.default for each in fields(self) if each.name in SCORING}
-        result, (training, validation, test) = (
-            self.train(seed, checkpoint) if checkpoint else _remembered(replace(self, **defaults), seed)  # type: ignore[arg-type]
-        )
-        if self.fresh_test:
-            test = solved(self.expansions(seed)[2], self.points)
         moved = self.expansions(seed, top_mode=self.transfer_top_mode, decay=self.transfer_decay)[2]
         moved = moved[: self.transfer_samples]
-        transfer = solved(moved, self.transfer_points)
+        unscored = self.updated({name: getattr(Darcy, name) for name in SCORING})
+        with ThreadPoolExecutor(1) as spare_core:  # Training a model this small leaves one idle.
+            solving = spare_core.submit(solved, moved, self.transfer_points)
+            result, (training, validation, test) = (
+                self.train(seed, checkpoint) if checkpoint else _remembered(unscored, seed)
+            )
+        transfer = solving.result()
+        if self.fresh_test:
+            test = solved(self.expansions(seed)[2], self.points)
         on_validation, on_test, on_transfer = (
             predict(result.model, pair[0]) for pair in (validation, test, transfer)
         )

@@ -1,9 +1,11 @@
 """A run's output folder: checked before the work starts, and filled when it ends."""
 
 import functools
+import importlib
 import math
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -68,7 +70,7 @@ def run_case(
     seed = check_seed(chosen.default_seed if seed is None else seed)
     if out is None:
         return chosen.run(seed)
-    folder, checkpoint = _start(out, chosen, {"case": case, "seed": seed}, resume, overwrite)
+    folder, checkpoint = _start(out, chosen, {"case": case, "seed": seed}, resume, overwrite, figures)
     outcome = chosen.run(seed, checkpoint)
     write_outcome(folder, outcome, {"case": case, "seed": seed, "recipe": chosen.settings()}, figures)
     return outcome
@@ -96,28 +98,31 @@ def train(
     )
     if out is None:
         return chosen.train(fields, seed)
-    folder, checkpoint = _start(out, chosen, {"data": fingerprint(fields)}, resume, overwrite)
+    folder, checkpoint = _start(out, chosen, {"data": fingerprint(fields)}, resume, overwrite, figures)
     outcome = chosen.train(fields, seed, checkpoint)
     write_outcome(folder, outcome, {"seed": seed, "recipe": chosen.settings()}, figures)
     return outcome
 
 
 def _start(
-    out: PathLike, chosen: Recipe, identity: dict[str, Any], resume: bool, overwrite: bool
+    out: PathLike, chosen: Recipe, identity: dict[str, Any], resume: bool, overwrite: bool, figures: bool
 ) -> tuple[Path, Checkpoint]:
     folder = claim(out, overwrite=overwrite, resume=resume, also=("metrics.json",))
     settings = chosen.settings() | identity
     if chosen.schedule == "constant":
         del settings["epochs"]  # Any other schedule is stretched over them, so they cannot change.
 
-    # Not before training starts, so that bad input loses nothing; not later, so that two runs never mix.
+    # Old files go when training starts: not before, so that bad input loses nothing, and not later,
+    # so that two runs never mix.
     @functools.cache
-    def clear() -> None:
+    def on_start() -> None:
         for path in folder.iterdir():
             if path.match(".*.partial") or (overwrite and RUN_FILES.fullmatch(path.name)):
                 path.unlink()
+        if figures:  # Matplotlib is slow to load, and can do so while we wait for the device.
+            threading.Thread(target=importlib.import_module, args=["neurop.report.figures"]).start()
 
-    return folder, Checkpoint(folder / STATE_FILE, resume, settings, clear)
+    return folder, Checkpoint(folder / STATE_FILE, resume, settings, on_start)
 
 
 def write_outcome(folder: Path, outcome: Outcome, about: dict[str, Any], figures: bool) -> None:

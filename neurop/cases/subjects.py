@@ -91,6 +91,8 @@ def layers_of(model: Any, inputs: Any) -> dict[str, tuple[Any, tuple[Any]]]:
                 f"{number} bypass", block.bypass, field
             )
             field = through(f"{number} gelu", jax.nn.gelu, total)
+        if model.deeper is not None:
+            field = through(f"{len(model.blocks) + 1} to {model.depth}", model.deeper, field)
         through("head", model.decode, field)
     else:
         for number, layer in enumerate(getattr(model, "layers", [model]), start=1):

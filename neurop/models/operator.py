@@ -16,8 +16,8 @@ from neurop.grid import GridKind, mesh
 from neurop.models.base import MAX_DEPTH, Module, check_counts, check_weights, over_samples
 from neurop.models.transform import along
 
-# Deeper stacks become a loop, which compiles once but copies its activations.
-UNROLLED_BLOCKS = 4
+# Blocks beyond these are a loop over stacked weights, which compiles once but copies its activations.
+UNROLLED_BLOCKS = 6
 
 Layer = Callable[[Array], Array]
 
@@ -62,11 +62,21 @@ class Block(eqx.Module):
         return activate(self.bypass.bias, self.convolution(field), mix_points(self.bypass.weight, field))
 
 
+class Stack(eqx.Module):
+    """Blocks whose arrays are stacked on a first axis."""
+
+    stacked: Block
+
+    def __call__(self, field: Array) -> Array:
+        return jax.lax.scan(lambda field, block: (block(field), None), field, self.stacked)[0]
+
+
 class Operator(Module):
     """A subclass calls `_build` with the layer that makes it non-local."""
 
     lift: Pointwise
     blocks: tuple[Block, ...]
+    deeper: Stack | None
     hidden: Pointwise
     output: Pointwise
     in_channels: int = eqx.field(static=True)
@@ -87,16 +97,19 @@ class Operator(Module):
         outline = jax.eval_shape(convolution, key)
         check_weights(self.depth, sum(leaf.size for leaf in jax.tree.leaves(outline)))
         check_weights(self.head_width + self.in_channels, self.width + self.out_channels)
-        keys = iter(jax.random.split(key, 2 * self.depth + 3))
-        self.lift = Pointwise(
-            self.in_channels + self.coordinates * self.dimensions, self.width, key=next(keys)
+
+        def block(keys: PRNGKeyArray) -> Block:
+            return Block(convolution(keys[0]), Pointwise(self.width, self.width, key=keys[1]))
+
+        keys = jax.random.split(key, 2 * self.depth + 3)
+        pairs = keys[1:-2].reshape(self.depth, 2, *key.shape)
+        self.lift = Pointwise(self.in_channels + self.coordinates * self.dimensions, self.width, key=keys[0])
+        self.blocks = tuple(map(block, pairs[:UNROLLED_BLOCKS]))
+        self.deeper = (
+            Stack(jax.vmap(block)(pairs[UNROLLED_BLOCKS:])) if self.depth > UNROLLED_BLOCKS else None
         )
-        self.blocks = tuple(
-            Block(convolution(next(keys)), Pointwise(self.width, self.width, key=next(keys)))
-            for _ in range(self.depth)
-        )
-        self.hidden = Pointwise(self.width, self.head_width, key=next(keys))
-        self.output = Pointwise(self.head_width, self.out_channels, key=next(keys))
+        self.hidden = Pointwise(self.width, self.head_width, key=keys[-2])
+        self.output = Pointwise(self.head_width, self.out_channels, key=keys[-1])
 
     @jax.jit
     def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
@@ -105,14 +118,10 @@ class Operator(Module):
         )
 
     def _apply(self, field: Array) -> Array:
-        field, rest = self._lift_and_first_block(field), self.blocks[1:]
-        if self.depth <= UNROLLED_BLOCKS:
-            for block in rest:
-                field = block(field)
-        else:
-            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *rest)
-            field, _ = jax.lax.scan(lambda field, block: (block(field), None), field, stacked)
-        return self.decode(field)
+        field = self._lift_and_first_block(field)
+        for block in self.blocks[1:]:
+            field = block(field)
+        return self.decode(field if self.deeper is None else self.deeper(field))
 
     def _lift_and_first_block(self, field: Array) -> Array:
         return self.blocks[0](self.encode(field))

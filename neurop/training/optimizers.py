@@ -83,7 +83,8 @@ def soap(
             list(unfoldings),
         )
         direction = mean / (1 - b1**count) / (jnp.sqrt(square / (1 - b2**count)) + 1e-10)
-        direction = _rotate(direction, _each(jnp.transpose, moments.bases))[0]
+        # The barrier keeps XLA from folding the transposes into products for which it has no fast kernel.
+        direction = _rotate(direction, jax.lax.optimization_barrier(_each(jnp.transpose, moments.bases)))[0]
         return direction.astype(gradient.dtype), _Moments(mean, square, covariances, moments.bases)
 
     def init(parameters: Any) -> Any:

@@ -19,6 +19,7 @@ MODELS = {
     "fno": lambda: models.FNO(
         2, 1, (3,), width=3, depth=2, key=KEY, grid="nodes", padding=None, zero_boundary=True
     ),
+    "deep-fno": lambda: models.FNO(2, 1, (2,), width=2, depth=8, key=KEY),
     "laplace": lambda: models.LaplaceLayer(8, 5, 2, key=KEY, activation=jax.nn.tanh),
     "lno": lambda: models.LNO.shared(8, 4, 2),
     "pole-residue": lambda: models.PoleResidueConv(2, 1, 2, key=KEY, duration=3.0),

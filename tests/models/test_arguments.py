@@ -71,8 +71,8 @@ def test_the_cost_rule_takes_an_fft_where_it_wins_and_is_possible(grid, modes, p
 
 
 def test_the_program_does_not_grow_with_depth():
-    def products(depth):
+    def lines(depth):
         model = jax.eval_shape(lambda: FNO(1, 1, (2,), width=2, depth=depth, key=KEY))
-        return jax.jit(lambda model, x: model(x)).lower(model, normal(1, 8)).as_text().count("dot_general")
+        return jax.jit(lambda model, x: model(x)).lower(model, normal(1, 8)).as_text().count("\n")
 
-    assert products(40) == products(8)
+    assert lines(40) == lines(8)

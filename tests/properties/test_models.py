@@ -26,7 +26,7 @@ def with_random_weights(build, seed=0, size=0.5):
 
 @pytest.mark.parametrize(
     ("modes", "grid", "depth"),
-    [((4,), (11,), 2), ((3, 2), (7, 10), 4), ((2, 1, 2), (5, 4, 6), 1), ((2, 2), (6, 5), 6)],
+    [((4,), (11,), 2), ((3, 2), (7, 10), 4), ((2, 1, 2), (5, 4, 6), 1), ((2, 2), (6, 5), 9)],
 )
 def test_fno_matches_float64(modes, grid, depth):
     model = with_random_weights(
