@@ -146,8 +146,8 @@ FAULTS = [
     Fault(
         "last weights kept, not the best",
         "training/loop.py",
-        "best if use_best else arrays",
-        "arrays[: len(best)] if use_best else arrays",
+        "state.best if use_best else state.weights",
+        "state.weights",
         TRAINING,
     ),
     Fault(

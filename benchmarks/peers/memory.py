@@ -10,6 +10,7 @@ import jax
 from benchmarks.peers import operators
 
 SHAPES = [operators.SHAPES[2], operators.SHAPES[4]]
+STEPS = 3
 
 
 def peak_bytes(name):
@@ -24,8 +25,10 @@ def measure(name, index):
     """How far training, compilation included, raises the peak over that of the loaded libraries."""
     importlib.import_module({"neuraloperator": "neuralop", "PDEquinox": "pdequinox"}.get(name, "neurop"))
     before = peak_bytes(name)
-    train = operators.contender(name, SHAPES[index])[1]
-    for _ in range(1 if name == "neurop" else 3):
+    # Everyone takes the same number of steps: ours are one epoch, the peers' are a call each.
+    options, calls = ({"steps": STEPS}, 1) if name == "neurop" else ({}, STEPS)
+    train = operators.contender(name, SHAPES[index], **options)[1]
+    for _ in range(calls):
         jax.block_until_ready(train())
     return peak_bytes(name) - before
 

@@ -149,11 +149,11 @@ def our_model(shape):
     return FNO(1, 1, (modes,) * len(points), width=channels, depth=4, key=KEY)
 
 
-def ours(shape, x, y):
+def ours(shape, x, y, steps=EPOCH_STEPS):
     """Inference, and a whole epoch of `fit`: shuffling, validation on a tenth as much, and a checkpoint."""
     model = our_model(shape)
     training, validation = (
-        [np.tile(part, (n, *[1] * (x.ndim - 1))) for part in (x, y)] for n in (EPOCH_STEPS, EPOCH_STEPS // 10)
+        [np.tile(part, (n, *[1] * (x.ndim - 1))) for part in (x, y)] for n in (steps, math.ceil(steps / 10))
     )
 
     def epoch(optimizer=ADAM):
@@ -229,8 +229,8 @@ def neuraloperator(shape, x, y):
 MODELS = {"neurop": ours, "neuraloperator": neuraloperator, "PDEquinox": pdequinox, "plain FFT": plain_fft}
 
 
-def contender(name, shape):
-    return MODELS[name](shape, *field(2, shape[0], 1, *shape[2]))
+def contender(name, shape, **options):
+    return MODELS[name](shape, *field(2, shape[0], 1, *shape[2]), **options)
 
 
 def model_comparisons(shape):

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from numbers import Integral
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from neurop.errors import InputError
 
@@ -31,6 +33,15 @@ def check_counts(**counts: int) -> None:
     for name, count in counts.items():
         if not isinstance(count, Integral) or count < 1:
             raise InputError(f"{name} must be a whole number of at least 1, got {count!r}")
+
+
+def normal(key: PRNGKeyArray, shape: tuple[int, ...], scale: float) -> Array:
+    """First weights. JAX compiles its generator anew for each shape, so small arrays share one draw size."""
+    size = math.prod(shape)
+    draws: Any = jax.random.normal(key, (max(size, 4096),))
+    if not isinstance(draws, jax.core.Tracer):
+        draws = np.asarray(draws)  # The rest then compiles nothing.
+    return jax.device_put(scale * draws[:size].reshape(shape))
 
 
 def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels: int, axes: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from neurop.errors import InputError
-from neurop.models.base import Module, check_counts, check_weights
+from neurop.models.base import Module, check_counts, check_weights, normal
 
 Activation = Callable[[Array], Array]
 
@@ -50,8 +50,8 @@ class LaplaceLayer(Module):
         check_weights(in_points + modes, out_points + modes)
         residue_key, bypass_key = jax.random.split(key)
         self.poles = jnp.asarray(_first_poles(modes))
-        self.residues = jax.random.normal(residue_key, (modes,)) / in_points
-        self.bypass = jax.random.normal(bypass_key, (out_points, in_points)) / math.sqrt(in_points)
+        self.residues = normal(residue_key, (modes,), 1 / in_points)
+        self.bypass = normal(bypass_key, (out_points, in_points), 1 / math.sqrt(in_points))
         self.bias = jnp.zeros(out_points)
 
     def __call__(self, field: Float[ArrayLike, "*batch in_points"]) -> Float[Array, "*batch out_points"]:

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from neurop.chunks import map_chunks
 from neurop.errors import InputError
 from neurop.grid import GridKind, mesh
-from neurop.models.base import MAX_DEPTH, Module, check_counts, check_weights, over_samples
+from neurop.models.base import MAX_DEPTH, Module, check_counts, check_weights, normal, over_samples
 from neurop.models.transform import along
 
 # Blocks beyond these are a loop over stacked weights, which compiles once but copies its activations.
@@ -29,7 +29,7 @@ class Pointwise(eqx.Module):
     bias: Float[Array, " outputs"]
 
     def __init__(self, inputs: int, outputs: int, *, key: PRNGKeyArray) -> None:
-        self.weight = jax.random.normal(key, (outputs, inputs)) * math.sqrt(2 / inputs)
+        self.weight = normal(key, (outputs, inputs), math.sqrt(2 / inputs))
         self.bias = jnp.zeros(outputs)
 
     def __call__(self, field: Array) -> Array:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from neurop.errors import InputError
 from neurop.grid import GridKind, check_kind
 from neurop.models import transform
-from neurop.models.base import Module, check_counts, check_weights, over_samples
+from neurop.models.base import Module, check_counts, check_weights, normal, over_samples
 
 MAX_PADDING = 16
 
@@ -77,7 +77,7 @@ class SpectralConv(Module):
         self.grid, self.padding, self.method = grid, padding, method
         frequencies = (*(2 * count for count in modes[:-1]), modes[-1])
         check_weights(*frequencies, in_channels, 2, out_channels)
-        self.weight = jax.random.normal(key, (*frequencies, in_channels, 2 * out_channels)) / in_channels
+        self.weight = normal(key, (*frequencies, in_channels, 2 * out_channels), 1 / in_channels)
 
     @property
     def dimensions(self) -> int:

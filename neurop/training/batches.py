@@ -51,6 +51,10 @@ class Batches:
         self.weights = ((slot < self.batch_size) & (positions < self.samples)).astype(np.float32)
         self.positions = np.minimum(positions, self.samples - 1)
 
+    def empty_slab(self) -> Slab:
+        """One that runs no batch: a call with it only compiles."""
+        return next(self.slabs())._replace(batches=np.int32(0))
+
     def slabs(
         self, order: np.ndarray | None = None, augment: Augment | None = None, draws: Any = None
     ) -> Iterator[Slab]:

@@ -20,8 +20,8 @@ from neurop.files import PathLike
 from neurop.models.base import check_counts
 from neurop.training.batches import SLAB_POINTS, Augment, Batches
 from neurop.training.losses import Loss, mean_squared_error
-from neurop.training.resuming import Checkpoint
-from neurop.training.steps import EVERYWHERE, Outline, place, scorer, trainer
+from neurop.training.resuming import Checkpoint, State
+from neurop.training.steps import EVERYWHERE, place, scorer, trainer
 
 ADAM = optax.adam(1e-3)
 COLUMNS = ("epoch", "loss", "training", "validation")
@@ -80,47 +80,26 @@ def fit(
         size = max(batch_size, CHUNK_POINTS // batches.inputs[np.zeros(1, int)].size)
         scored["validation"] = Batches("validation", validation, size, mesh.size), validation_loss or loss
 
-    model_outline, best = Outline.of(model)
-    outline, arrays = Outline.of((model, jax.jit(optimizer.init)(eqx.filter(model, eqx.is_inexact_array))))
-    rows: list[list[float]] = []
-    earlier_seconds = 0.0
-
-    def state() -> dict[str, Any]:
-        current, optimizer_state = outline.filled(arrays)
-        return {"last": current, "optimizer": optimizer_state, "best": model_outline.filled(best)}
-
+    state = State(model, optimizer)
     if checkpoint is not None:
         checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
-        run = {
-            "seed": int(seed),
-            "batch_size": int(batch_size),
-            "samples": batches.samples,
-            "shuffle": shuffle,
-        }
-        checkpoint = replace(checkpoint, settings=checkpoint.settings | run)
-        if restored := checkpoint.restore(state()):
-            stored, progress = restored
-            arrays, best = Outline.of((stored["last"], stored["optimizer"]))[1], Outline.of(stored["best"])[1]
-            rows, earlier_seconds = progress["history"], progress["seconds"]
-            if len(rows) > epochs:
-                raise InputError(
-                    f"{checkpoint.path} has been trained for {len(rows)} epochs, more than {epochs}"
-                )
-    # A weak type, or a place other than the mesh, would make the second call compile again.
-    arrays, best = place(jax.tree.map(np.asarray, (arrays, best)), EVERYWHERE, mesh)
+        run = {"seed": int(seed), "batch_size": int(batch_size), "samples": batches.samples}
+        checkpoint = replace(checkpoint, settings=checkpoint.settings | run | {"shuffle": shuffle})
+        checkpoint.restore(state, epochs)
+    writer = checkpoint if jax.process_index() == 0 else None
+    # Copies, because each update overwrites them. A weak type would make the second call compile again.
+    state.arrays = place(jax.tree.map(np.array, state.arrays), EVERYWHERE, mesh)
 
-    train = trainer(outline, loss, optimizer, mesh)
-    scorers = {name: (data, scorer(model_outline, measure, mesh)) for name, (data, measure) in scored.items()}
-    for data, program, inputs in [(batches, train, arrays), *((*pair, best) for pair in scorers.values())]:
-        jax.block_until_ready(program(inputs, next(data.slabs())._replace(batches=np.int32(0))))
-    if checkpoint and jax.process_index() == 0:
-        checkpoint.on_start()
-    compiled = time.perf_counter()
+    train = trainer(state.outline, loss, optimizer, mesh)
+    scorers = {name: (data, scorer(state.model_outline, by, mesh)) for name, (data, by) in scored.items()}
+    state.arrays, _ = jax.block_until_ready(train(state.arrays, batches.empty_slab()))
+    for data, score in scorers.values():
+        jax.block_until_ready(score(state.weights, data.empty_slab()))
+    if writer:
+        writer.on_start()
+    compiled, earlier_seconds = time.perf_counter(), state.seconds
 
-    def seconds() -> float:
-        return earlier_seconds + time.perf_counter() - compiled
-
-    def run_epoch(epoch: int, arrays: list[jax.Array]) -> tuple[list[jax.Array], list[float]]:
+    def run_epoch(epoch: int) -> list[float]:
         order = draws = None
         if shuffle or augment:
             # Each epoch has its own stream, so a resumed run needs no state for it.
@@ -128,7 +107,7 @@ def fit(
             order, draws = np.argsort(draws[0]) if shuffle else None, draws[1]
         row = dict.fromkeys(COLUMNS, math.nan) | {"epoch": epoch, "loss": 0.0}
         for slab in batches.slabs(order, augment, draws):
-            arrays, total = train(arrays, slab)
+            state.arrays, total = train(state.arrays, slab)
             row["loss"] += float(total) / batches.samples
             if not math.isfinite(row["loss"]):
                 raise NumericalError(
@@ -137,33 +116,33 @@ def fit(
                 )
         if epoch in (1, epochs) or epoch % validate_every == 0:
             for name, (data, score) in scorers.items():
-                mean = sum(float(score(arrays[: len(best)], slab)) for slab in data.slabs()) / data.samples
+                mean = sum(float(score(state.weights, slab)) for slab in data.slabs()) / data.samples
                 row[name] = mean if math.isfinite(mean) else math.inf  # A rollout may blow up and recover.
-        return arrays, list(row.values())
+        return list(row.values())
 
-    lowest = min((row[-1] for row in rows if not math.isnan(row[-1])), default=math.inf)
-    with _progress_bar(len(rows), epochs) as show:
-        for epoch in range(len(rows) + 1, epochs + 1):
-            arrays, row = run_epoch(epoch, arrays)
-            rows.append(row)
+    lowest = min((row[-1] for row in state.history if not math.isnan(row[-1])), default=math.inf)
+    with _progress_bar(len(state.history), epochs) as show:
+        for epoch in range(len(state.history) + 1, epochs + 1):
+            state.history.append(row := run_epoch(epoch))
             if row[-1] < lowest:
-                lowest, best = row[-1], arrays[: len(best)]
-            if checkpoint and (epoch == epochs or checkpoint.due()) and jax.process_index() == 0:
-                checkpoint.save(state(), {"history": rows, "seconds": seconds()})
+                lowest, state.best = row[-1], jax.tree.map(np.array, state.weights)
+            state.seconds = earlier_seconds + time.perf_counter() - compiled
+            if writer and (epoch == epochs or writer.due()):
+                writer.save(state)
             show(epoch, row[1])
 
-    history = dict(zip(COLUMNS, np.reshape(rows, (-1, len(COLUMNS))).T, strict=True))
+    history = dict(zip(COLUMNS, np.reshape(state.history, (-1, len(COLUMNS))).T, strict=True))
     use_best = keep == "best" and validation is not None and epochs > 0
     # Back on the default device, so that the model mixes with the caller's other arrays.
-    final = jax.device_get(best if use_best else arrays[: len(best)])
+    final = jax.device_get(state.best if use_best else state.weights)
     if (use_best and lowest == math.inf) or not all(np.isfinite(array).all() for array in final):
         raise NumericalError(
             "training ended with a non-finite validation loss or weights; "
             "check the data, and lower the learning rate"
         )
     best_epoch = int(np.nanargmin(history["validation"])) + 1 if use_best else epochs
-    trained = model_outline.filled(jax.device_put(final))
-    return FitResult(trained, history, best_epoch, compiled - started, seconds())
+    trained = state.model_outline.filled(jax.device_put(final))
+    return FitResult(trained, history, best_epoch, compiled - started, state.seconds)
 
 
 def predict(model: Any, inputs: Any) -> np.ndarray:

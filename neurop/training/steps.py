@@ -89,9 +89,13 @@ def place(tree: Any, layout: PartitionSpec, mesh: Mesh) -> Any:
     )
 
 
-def _data_parallel(function: Callable[[Any, Slab, Combine], Any], mesh: Mesh) -> Callable[[Any, Slab], Any]:
+def _data_parallel(
+    function: Callable[[Any, Slab, Combine], Any], mesh: Mesh, donated: tuple[int, ...] = ()
+) -> Callable[[Any, Slab], Any]:
     if mesh.size == 1:
-        return jax.jit(lambda arrays, slab: function(arrays, slab, lambda total: total))
+        return jax.jit(
+            lambda arrays, slab: function(arrays, slab, lambda total: total), donate_argnums=donated
+        )
     sharded = jax.jit(
         jax.shard_map(
             lambda arrays, slab: function(arrays, slab, lambda total: jax.lax.psum(total, "samples")),
@@ -99,7 +103,8 @@ def _data_parallel(function: Callable[[Any, Slab, Combine], Any], mesh: Mesh) ->
             in_specs=(EVERYWHERE, SLAB_LAYOUT),
             out_specs=EVERYWHERE,
             check_vma=False,  # With it, each chunk's gradient would be summed over the devices on its own.
-        )
+        ),
+        donate_argnums=donated,
     )
     return lambda arrays, slab: sharded(arrays, Slab(*map(place, slab, SLAB_LAYOUT, [mesh] * len(slab))))
 
@@ -107,7 +112,7 @@ def _data_parallel(function: Callable[[Any, Slab, Combine], Any], mesh: Mesh) ->
 # Cached, so that another seed of the same recipe compiles nothing.
 @functools.lru_cache(maxsize=8)
 def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh) -> Callable:
-    """(arrays of model and optimiser state, slab) -> (new arrays, sum of losses)."""
+    """(arrays of model and optimiser state, slab) -> (new arrays, sum of losses). It uses up the old."""
 
     def train(arrays: list[Array], slab: Slab, over_devices: Combine) -> Any:
         def step(index: Array, carry: Any) -> Any:
@@ -119,7 +124,7 @@ def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformatio
 
         return jax.lax.fori_loop(0, slab.batches, step, (arrays, jnp.zeros(())))
 
-    return _data_parallel(train, mesh)
+    return _data_parallel(train, mesh, donated=(0,))
 
 
 @functools.lru_cache(maxsize=8)

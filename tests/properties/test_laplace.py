@@ -26,7 +26,9 @@ def test_laplace_layer_and_its_pole_gradient_match_float64(seed):
     layer = jax.tree.map(lambda leaf: 0.3 * normal(*leaf.shape, seed=seed + leaf.size), LAPLACE)
     field, weights, poles = normal(7, seed=seed), normal(5, seed=seed + 1), np.float64(layer.poles)
     assert distance(layer(field), laplace_layer(layer, poles, field)) < 1e-5
-    gradient = jax.grad(lambda layer: layer(field) @ weights)(layer).poles
+    with jax.enable_x64():  # Where tanh saturates, float32 has too few digits left for its slope.
+        precise = jax.tree.map(np.float64, layer)
+        gradient = jax.grad(lambda layer: layer(np.float64(field)) @ weights)(precise).poles
     changes = [
         laplace_layer(layer, poles + step, field) - laplace_layer(layer, poles - step, field)
         for step in 1e-6 * np.eye(3)
