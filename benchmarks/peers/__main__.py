@@ -6,6 +6,7 @@ import importlib.metadata
 import itertools
 import os
 import statistics
+import time
 from pathlib import Path
 
 # JAX would take most of a GPU's memory, and leave none to PyTorch.
@@ -21,12 +22,49 @@ from neurop.report.figures import panels
 
 PACKAGES = ("jax", "torch", "neuraloperator", "pdequinox", "scipy", "pyamg")
 AGREEMENT = 2e-5
+TURN_SECONDS = 0.05
 
 
 def as_arrays(result):
     """The output and, if there is one, the input's gradient. Each peer lays its weights out differently."""
     parts = result[:2] if isinstance(result, tuple) else [result]
     return [np.asarray(part.detach().cpu() if hasattr(part, "detach") else part) for part in parts]
+
+
+def wait_until_idle():
+    """BLAS and OpenMP threads spin for up to 0.1 s after a call, on a core that the next contender needs."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - before < 0.001:
+            break
+    return ()
+
+
+def seconds_per_call(contenders, rounds):
+    """A turn starts on an idle process, and repeats a quick call so that waking threads does not count."""
+
+    def turn(function):
+        call, calls = profiling.Call(function), []
+
+        def repeat():
+            deadline = time.perf_counter() + TURN_SECONDS
+            calls.append(0)
+            while time.perf_counter() < deadline:
+                call.wait_for()
+                calls[-1] += 1
+
+        return profiling.Call(repeat, wait_until_idle), calls
+
+    turns = {name: turn(function) for name, function in contenders.items()}
+    times = profiling.time_in_turn(
+        {name: call for name, (call, _) in turns.items()}, seconds=2, rounds=rounds
+    )
+    # A round is two turns, and the first turn of all only warms up.
+    return {
+        name: np.median(times[name] / np.reshape(calls[1:], (-1, 2)).mean(axis=1))
+        for name, (_, calls) in turns.items()
+    }
 
 
 def timed(comparison, rounds):
@@ -39,8 +77,10 @@ def timed(comparison, rounds):
             assert difference < AGREEMENT, (
                 f"{comparison.work}, {comparison.shape}: {name} differs by {difference:.1e}"
             )
-    times = profiling.time_in_turn(comparison.contenders, seconds=2, rounds=rounds)
-    seconds = {name: np.median(each) / comparison.repeats.get(name, 1) for name, each in times.items()}
+    seconds = {
+        name: each / comparison.repeats.get(name, 1)
+        for name, each in seconds_per_call(comparison.contenders, rounds).items()
+    }
     ceilings = profiling.ceilings()
     least = max(
         (comparison.flops or 0) / ceilings.flops_per_second,

@@ -88,7 +88,7 @@ def fit(
         checkpoint.restore(state, epochs)
     writer = checkpoint if jax.process_index() == 0 else None
     # Copies, because each update overwrites them. A weak type would make the second call compile again.
-    state.arrays = place(jax.tree.map(np.array, state.arrays), EVERYWHERE, mesh)
+    state.arrays = [place(np.array(array), EVERYWHERE, mesh) for array in state.arrays]
 
     train = trainer(state.outline, loss, optimizer, mesh)
     scorers = {name: (data, scorer(state.model_outline, by, mesh)) for name, (data, by) in scored.items()}
