@@ -92,19 +92,20 @@ def place(tree: Any, layout: PartitionSpec, mesh: Mesh) -> Any:
 def _data_parallel(
     function: Callable[[Any, Slab, Combine], Any], mesh: Mesh, donated: tuple[int, ...] = ()
 ) -> Callable[[Any, Slab], Any]:
+    # XLA's default leaves half of an AVX-512 register unused. Other devices ignore the option.
+    jit = functools.partial(
+        jax.jit, donate_argnums=donated, compiler_options={"xla_cpu_prefer_vector_width": 512}
+    )
     if mesh.size == 1:
-        return jax.jit(
-            lambda arrays, slab: function(arrays, slab, lambda total: total), donate_argnums=donated
-        )
-    sharded = jax.jit(
+        return jit(lambda arrays, slab: function(arrays, slab, lambda total: total))
+    sharded = jit(
         jax.shard_map(
             lambda arrays, slab: function(arrays, slab, lambda total: jax.lax.psum(total, "samples")),
             mesh=mesh,
             in_specs=(EVERYWHERE, SLAB_LAYOUT),
             out_specs=EVERYWHERE,
             check_vma=False,  # With it, each chunk's gradient would be summed over the devices on its own.
-        ),
-        donate_argnums=donated,
+        )
     )
     return lambda arrays, slab: sharded(arrays, Slab(*map(place, slab, SLAB_LAYOUT, [mesh] * len(slab))))
 
