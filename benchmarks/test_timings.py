@@ -19,6 +19,7 @@ LAYERS = {
     "spectral-2d": (lambda: SpectralConv(32, 32, (12, 12), key=KEY), (20, 32, 85, 85)),
     "spectral-3d": (lambda: SpectralConv(20, 20, (8, 8, 8), key=KEY), (4, 20, 32, 32, 32)),
     "spectral-fft": (lambda: SpectralConv(16, 16, (512,), key=KEY), (4, 16, 16384)),
+    "spectral-long": (lambda: SpectralConv(16, 16, (512,), key=KEY), (4, 16, 65536)),
     "laplace": (lambda: LaplaceLayer(512, 512, 32, key=KEY), (256, 512)),
     "pole-residue": (lambda: PoleResidueConv(16, 16, 8, key=KEY), (16, 16, 1024)),
 }

@@ -65,6 +65,13 @@ FAULTS = [
         SPECTRAL,
     ),
     Fault(
+        "too few moments on a long axis",
+        "models/low_frequencies.py",
+        "np.finfo(dtype).eps / 4",
+        "1e-3",
+        SPECTRAL,
+    ),
+    Fault(
         "weights conjugated",
         "models/spectral.py",
         "parts[:, 0, :, 1] + parts[:, 1, :, 0]",
@@ -195,8 +202,8 @@ FAULTS = [
     Fault(
         "a slower transform",
         "models/transform.py",
-        "return possible and fft < matrix",
-        "return possible",
+        "return fft < matrix",
+        "return True",
         TIMING + "layer[spectral-2d-forward]",
     ),
     Fault(

@@ -15,11 +15,9 @@ from jaxtyping import Array
 
 from neurop.errors import InputError
 from neurop.grid import GridKind, quadrature, spacing
+from neurop.models import low_frequencies
 
 Method = Literal["auto", "matrix", "fft"]
-
-# An FFT's cost for each point and halving, in a matrix product's multiply-adds (measured on a CPU).
-FFT_COST = 18
 
 
 @dataclass(frozen=True)
@@ -62,15 +60,16 @@ def uses_fft(axes: list[Axis], method: Method) -> bool:
     possible = all(axis.period % 1 == 0 for axis in axes)
     if method == "fft" and not possible:
         raise InputError("an FFT needs a padding of a whole number of points; use method='auto'")
-    if method != "auto":
+    if method != "auto" or not possible:
         return method == "fft"
     # Both ways take the last axis first, and each axis shrinks the work of those that follow.
     matrix, fft, share = 0.0, 0.0, 1.0
-    for axis in reversed(axes):
+    for index, axis in enumerate(reversed(axes)):
+        cost = low_frequencies.cost(int(axis.period), axis.modes if index == 0 else None)
         matrix += share * 2 * axis.modes
-        fft += share * FFT_COST * math.log2(axis.period) * axis.period / axis.points
+        fft += share * cost * axis.period / axis.points
         share *= 2 * axis.modes / axis.points
-    return possible and fft < matrix
+    return fft < matrix
 
 
 def along(values: np.ndarray | Array, axis: int, array: Array) -> Array:
@@ -156,7 +155,7 @@ def fft_analysis(field: Array, axes: list[Axis]) -> Array:
             first = (slice(None),) * index + (0,)
             spectrum = spectrum.at[first].add(jnp.take(spectrum, period, index))
         if index == field.ndim - 1:
-            spectrum = jnp.fft.rfft(spectrum, period)[..., : axis.modes]
+            spectrum = low_frequencies.rfft(spectrum, period, axis.modes)
         else:
             kept = np.arange(-axis.modes, axis.modes) % period
             spectrum = jnp.take(jnp.fft.fft(spectrum, period, index), kept, index)
@@ -172,8 +171,7 @@ def fft_synthesis(spectrum: Array, axes: list[Axis]) -> Array:
         if index == field.ndim - 1:
             # CPU and GPU libraries disagree on imaginary parts at zero and Nyquist, so we drop them.
             field = jax.lax.complex(field.real, field.imag * along(axis.multiplicity - 1, index, field))
-            # The barrier keeps XLA from fusing the transposition into the much larger zero padding.
-            field = jnp.fft.irfft(jax.lax.optimization_barrier(field), period)
+            field = low_frequencies.irfft(field, period)
         else:
             negative, positive = jnp.split(field, 2, index)
             gap = jnp.zeros((*field.shape[:index], period - 2 * axis.modes, *field.shape[index + 1 :]))

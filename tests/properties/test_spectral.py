@@ -48,6 +48,9 @@ def assert_matches(layer, field, oracle):
         ((4, 3), (9, 85)),
         ((4, 5), (8, 8)),
         ((2, 3, 2), (5, 6, 7)),
+        # Long enough for the FFT of block moments: at its limit of modes, and with an odd block.
+        ((16,), (4096,)),
+        ((2, 3), (5, 7 * 45)),
     ],
 )
 def test_value_and_gradient_match_float64(modes, grid, method):
@@ -60,6 +63,8 @@ def test_value_and_gradient_match_float64(modes, grid, method):
         ("nodes", 0.0, (9, 12), "matrix"),
         ("nodes", 0.0, (9, 12), "fft"),
         ("nodes", 0.5, (9, 13), "fft"),
+        ("nodes", 0.0, (9, 257), "fft"),
+        ("centres", 0.25, (8, 400), "fft"),
         ("nodes", 0.37, (9, 12), "auto"),
         ("centres", 0.25, (8, 12), "fft"),
         ("centres", 0.3, (8, 11), "matrix"),
@@ -109,11 +114,19 @@ def test_padding_is_the_same_length_on_a_finer_grid():
     assert distance(coarse, unpadded) > 0.1
 
 
+def test_a_long_axis_keeps_the_digits_of_float64():
+    with jax.enable_x64():
+        layer, field = SpectralConv(2, 3, (64,), key=KEY), np.float64(normal(2, 2, 8192))
+        assert distance(layer(field), spectral_conv(layer.weight, field)) < 1e-12
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_every_matrix_product_asks_for_full_precision(method):
     """A CPU ignores the request, so only the program's text shows what a GPU would do."""
     layer = SpectralConv(2, 3, (3, 4), key=KEY, method=method)
-    text = jax.jit(jax.grad(lambda layer, x: layer(x).sum(), (0, 1))).lower(layer, normal(2, 8, 9)).as_text()
+    text = (
+        jax.jit(jax.grad(lambda layer, x: layer(x).sum(), (0, 1))).lower(layer, normal(2, 8, 256)).as_text()
+    )
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
