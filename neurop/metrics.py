@@ -77,3 +77,8 @@ def rollout_summary(prediction: ArrayLike, target: ArrayLike) -> dict[str, float
         "final_max_abs": float(final.reshape(len(final), -1).max(axis=1).mean()),
         "persistence_final_relative": float(persistence[-1]),
     }
+
+
+def is_fraction(name: str) -> bool:
+    """Whether a key of metrics.json is a relative error, which reads best as a percentage."""
+    return not name.endswith(("parameters", "seconds", "max_abs", "growth"))

@@ -11,6 +11,8 @@ from pathlib import Path
 
 # JAX would take most of a GPU's memory, and leave none to PyTorch.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Full float32 for the JAX peers on a GPU too, as PyTorch and neurop have.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
 import jax
 import numpy as np
@@ -23,6 +25,8 @@ from neurop.report.figures import panels
 PACKAGES = ("jax", "torch", "neuraloperator", "pdequinox", "scipy", "pyamg")
 AGREEMENT = 2e-5
 TURN_SECONDS = 0.05
+# The target for the geometric mean, by the target for each shape.
+MEAN_TARGETS = {2: 3, 3: 6}
 
 
 def as_arrays(result):
@@ -94,6 +98,10 @@ def timed(comparison, rounds):
     }
 
 
+def ratio(value, target):
+    return f"{value:.2f}x (missed)" if value < target else f"{value:.1f}x"
+
+
 def line(row):
     peers = {name: cost for name, cost in row["costs"].items() if not name.startswith("neurop")}
     best = min(peers, key=peers.get)
@@ -104,9 +112,8 @@ def line(row):
     for name, cost in row["costs"].items():
         if name.startswith("neurop, "):
             ours += f" ({name.removeprefix('neurop, ')}: {peers[best] / cost:.1f}x)"
-    missed = " (missed)" if row["ratio"] < row["target"] else ""
     share = f"{row['share']:.0%}" if row.get("share") else ""
-    cells = row["work"], row["shape"], ours, f"{theirs}, {best}", f"{row['ratio']:.1f}x{missed}", share
+    cells = row["work"], row["shape"], ours, f"{theirs}, {best}", ratio(row["ratio"], row["target"]), share
     return f"| {' | '.join(cells)} |"
 
 
@@ -129,7 +136,7 @@ def main():
         "models": lambda: (timed(each, 2) for each in operators.models(options.shape)),
         "solvers": lambda: (timed(each, 2) for each in solvers.comparisons()),
         "memory": memory.rows,
-        "commands": lambda: (timed(each, 1) for each in commands.comparisons()),
+        "commands": lambda: (timed(each, 1) for each in commands.comparisons(operators.torch_device())),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)}; by default all")
@@ -165,7 +172,9 @@ def main():
     say("\n| work | lowest ratio | geometric mean |\n| --- | --- | --- |")
     for work, group in groups.items():
         ratios = [row["ratio"] for row in group]
-        say(f"| {work} | {min(ratios):.1f}x | {statistics.geometric_mean(ratios):.1f}x |")
+        target = group[0]["target"]
+        mean = ratio(statistics.geometric_mean(ratios), MEAN_TARGETS.get(target, 0) * (len(group) > 2))
+        say(f"| {work} | {ratio(min(ratios), target)} | {mean} |")
     write_text(options.out / "peers.md", "\n".join(lines) + "\n")
     write_json(options.out / "peers.json", rows)
     plot(options.out / "peers.png", groups)

@@ -26,7 +26,7 @@ def command(*arguments, cache=None):
     return run
 
 
-def comparisons():
+def comparisons(device):
     with tempfile.TemporaryDirectory() as cache:
         run = ("neurop", "run", "darcy-reference", "--out", "{out}/run")
         for figures, ours, theirs in [
@@ -47,12 +47,12 @@ def comparisons():
             contenders = {
                 "neurop": command(*train, cache=cache),
                 "neurop, first run": command(*train),
-                "neuraloperator": command(__name__, file),
+                "neuraloperator": command(__name__, file, device),
             }
             yield Comparison("neurop train", "darcy_train_16", 4, contenders, different=tuple(contenders))
 
 
-def neuraloperator_tutorial(file, epochs=100):
+def neuraloperator_tutorial(file, device, epochs=100):
     """The model and optimiser of neuraloperator's tutorial, in a bare loop."""
     import numpy as np
     import torch
@@ -61,9 +61,11 @@ def neuraloperator_tutorial(file, epochs=100):
     from neuralop.training import AdamW
 
     with np.load(file) as arrays:
-        x, y = (torch.tensor(np.ascontiguousarray(arrays[key]), dtype=torch.float32)[:, None] for key in "xy")
+        x, y = (
+            torch.tensor(np.ascontiguousarray(arrays[key], np.float32)).to(device)[:, None] for key in "xy"
+        )
     y = (y - y.mean()) / y.std()
-    model, loss = FNO((8, 8), 1, 1, 24, projection_channel_ratio=2), H1Loss(d=2)
+    model, loss = FNO((8, 8), 1, 1, 24, projection_channel_ratio=2).to(device), H1Loss(d=2)
     optimizer = AdamW(model.parameters(), lr=1e-2, weight_decay=1e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
     for _ in range(epochs):
@@ -75,4 +77,4 @@ def neuraloperator_tutorial(file, epochs=100):
 
 
 if __name__ == "__main__":
-    neuraloperator_tutorial(sys.argv[1])
+    neuraloperator_tutorial(*sys.argv[1:])

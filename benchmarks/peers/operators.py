@@ -16,6 +16,7 @@ from benchmarks.peers.comparison import Comparison
 from neurop import grid, pde
 from neurop.models import FNO, SpectralConv, transform
 from neurop.training import Checkpoint, fit, soap
+from neurop.training.steps import COMPILER_OPTIONS
 
 # (batch, channels, grid, modes)
 SHAPES = [
@@ -42,10 +43,14 @@ def label(batch, channels, points, modes):
     return f"{batch}, {channels}, {' x '.join(map(str, points))}, {modes}"
 
 
+def torch_device():
+    return "cuda" if jax.default_backend() == "gpu" else "cpu"
+
+
 def in_torch(array):
     import torch
 
-    return torch.tensor(np.asarray(array), device="cuda" if jax.default_backend() == "gpu" else "cpu")
+    return torch.tensor(np.asarray(array), device=torch_device())
 
 
 def finished(*tensors):
@@ -174,7 +179,11 @@ def ours(shape, x, y, steps=EPOCH_STEPS):
 
 def in_jax(predict, weights, x, y):
     """Inference, and one bare step on a batch that is on the device already."""
-    step, x, y = plain.jitted_step(predict, ADAM), jnp.asarray(x), jnp.asarray(y)
+    step, x, y = (
+        plain.jitted_step(predict, ADAM, compiler_options=COMPILER_OPTIONS),
+        jnp.asarray(x),
+        jnp.asarray(y),
+    )
     state = [jax.tree.map(jnp.copy, weights), ADAM.init(weights)]
 
     def train():

@@ -64,13 +64,13 @@ def weights_of(model):
     }
 
 
-def jitted_step(predict, optimizer):
+def jitted_step(predict, optimizer, **options):
     def step(weights, state, x, y):
         loss, gradient = jax.value_and_grad(lambda weights: jnp.mean((predict(weights, x) - y) ** 2))(weights)
         updates, state = optimizer.update(gradient, state, weights)
         return optax.apply_updates(weights, updates), state, loss
 
-    return jax.jit(step, donate_argnums=(0, 1))
+    return jax.jit(step, donate_argnums=(0, 1), **options)
 
 
 def reference_recipe(folder):

@@ -1,13 +1,12 @@
 """The heat problem of athena's example `lno_rollout`: its Fortran run, and a better recipe for its data."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import jax
 import numpy as np
 
-from neurop.cases.learning import forecast, learn_trajectories
+from neurop.cases.learning import draw_rollouts, forecast, learn_trajectories
 from neurop.cases.recipe import Outcome, Recipe, costs
 from neurop.errors import InputError
 from neurop.grid import coordinates
@@ -78,12 +77,6 @@ class Heat(Recipe):
             lambda folder: draw_rollouts(folder, data[TEST], {"LNO": predicted}),
             about=ROLLOUT,
         )
-
-
-def draw_rollouts(folder: Path, truth: np.ndarray, predictions: dict[str, np.ndarray]) -> None:
-    from neurop.report import figures
-
-    figures.rollouts(folder, truth, predictions)
 
 
 def reference_loss(model: Any, initial: jax.Array, targets: jax.Array) -> jax.Array:

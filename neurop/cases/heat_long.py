@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from neurop.cases.heat import draw_rollouts, heat_trajectories
-from neurop.cases.learning import FNORecipe, for_model, forecast, learn_trajectories
+from neurop.cases.heat import heat_trajectories
+from neurop.cases.learning import FNORecipe, draw_rollouts, for_model, forecast, learn_trajectories
 from neurop.cases.recipe import Outcome, costs, prefixed, split
 from neurop.metrics import rollout_summary, step_errors
 from neurop.models import LNO

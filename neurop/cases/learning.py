@@ -1,6 +1,7 @@
 """The steps that recipes share: building an FNO, and training a network on fields or on trajectories."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import equinox as eqx
@@ -117,6 +118,12 @@ class _Forecast(eqx.Module):
 def forecast(model: Any, initial: np.ndarray, steps: int, **options: Any) -> np.ndarray:
     """`rollout` for any number of samples, gathered on the host."""
     return predict(_Forecast(model, steps, options), initial)
+
+
+def draw_rollouts(folder: Path, truth: np.ndarray, predictions: dict[str, np.ndarray]) -> None:
+    from neurop.report import figures
+
+    figures.rollouts(folder, truth, predictions)
 
 
 def for_model(checkpoint: Checkpoint | None, name: str) -> Checkpoint | None:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neurop.cases.heat import draw_rollouts
-from neurop.cases.learning import FieldRecipe, forecast, learn_trajectories
+from neurop.cases.learning import FieldRecipe, draw_rollouts, forecast, learn_trajectories
 from neurop.cases.recipe import Outcome, costs, prefixed
 from neurop.errors import InputError, NumericalError
 from neurop.grid import GridKind

@@ -25,10 +25,9 @@ class Settings:
         """A copy with other values, which may be written as on the command line."""
         kinds = {name: kind for name, kind in get_type_hints(type(self)).items() if name in self.settings()}
         values = {}
-        for written, value in changes.items():
-            name = written.strip().lower().replace("-", "_")
+        for name, value in changes.items():
             if name not in kinds:
-                raise InputError(f"unknown setting {written!r}; the settings are {', '.join(sorted(kinds))}")
+                raise InputError(f"unknown setting {name!r}; the settings are {', '.join(sorted(kinds))}")
             try:
                 values[name] = _parse(
                     ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value), kinds[name]

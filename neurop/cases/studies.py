@@ -1,18 +1,25 @@
 """Sweeps: a case run for every variant of its settings and for several seeds."""
 
+import functools
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from neurop.cases.catalogue import CASES, recipe
+from neurop.cases.recipe import Recipe
 from neurop.cases.runs import check_seed, claim
-from neurop.errors import InputError
+from neurop.errors import InputError, NumericalError
 from neurop.files import PathLike, write_csv
 
 MAX_RUNS = 10_000
+CHOOSE_BY = "validation_mean"
 # What a sweep of a case reports unless told otherwise: those of these that the case has.
 USUAL_METRICS = (
     "parameters",
@@ -26,8 +33,8 @@ USUAL_METRICS = (
 
 @dataclass(frozen=True)
 class Study:
-    """Every combination of the values in `vary` is run. With `then`, so is the variant whose first metric
-    is lowest, once more with those settings, and only that run reports its test error."""
+    """Every combination of the values in `vary` is run. With `then`, so is the variant that is best on
+    validation, once more with those settings, and that run reports its test error."""
 
     case: str
     vary: Mapping[str, Sequence[Any]]
@@ -38,9 +45,7 @@ class Study:
 
 SIZE_METRICS = ("parameters", "validation_mean", "test_mean")
 STUDIES = {
-    "epochs": Study(
-        "darcy-reference", {"epochs": (50, 100, 200)}, ("validation_mean",), then={"fresh_test": True}
-    ),
+    "epochs": Study("darcy-reference", {"epochs": (50, 100, 200)}, then={"fresh_test": True}),
     "modes": Study("darcy-reference", {"modes": (3, 5, 7)}, SIZE_METRICS),
     "width": Study("darcy-reference", {"width": (8, 12, 16)}, SIZE_METRICS),
     "boundary": Study(
@@ -67,7 +72,7 @@ STUDIES = {
 class Row:
     variant: dict[str, Any]
     values: dict[str, list[float]]
-    """Each metric's value for each seed."""
+    """Each metric's value for each seed; NaN where training diverged."""
 
     def label(self, separator: str = " ") -> str:
         return separator.join(f"{name}={value}" for name, value in self.variant.items())
@@ -98,42 +103,67 @@ def run_study(
     variants = [
         dict(zip(study.vary, values, strict=True)) for values in itertools.product(*study.vary.values())
     ]
-    for variant in variants:
-        base.updated(variant)  # A bad value stops the study before any training.
+    _check_before_training([base.updated(variant | dict(study.then or {})) for variant in variants], seeds)
     folder = None if out is None else claim(out, overwrite=overwrite, also=("study.csv",))
+    rows: list[Row] = []
 
-    def measure(variant: dict[str, Any], names: tuple[str, ...]) -> Row:
-        row = Row(variant, {})
-        for seed in seeds:
+    def measure(variant: dict[str, Any], names: Sequence[str]) -> None:
+        row = Row(variant, {name: [math.nan] * len(seeds) for name in names})
+        for index, seed in enumerate(seeds):
             progress(f"{row.label()}, seed {seed}")
-            metrics = base.updated(variant).run(check_seed(seed)).metrics
+            try:
+                metrics = base.updated(variant).run(seed).metrics
+            except NumericalError as error:
+                progress(f"  {error}")
+                continue
             for name in names or [name for name in USUAL_METRICS if name in metrics]:
                 if name not in metrics:
                     raise InputError(f"{study.case} has no metric {name!r}; it has {', '.join(metrics)}")
-                row.values.setdefault(name, []).append(metrics[name])
-        return row
+                row.values.setdefault(name, [math.nan] * len(seeds))[index] = metrics[name]
+        rows.append(row)
+        if folder is not None:  # After each variant, so that an interrupted study keeps what it has.
+            _write(folder, study.case, rows, seeds, drawn=len(variants))
 
-    rows = [measure(variant, study.metrics) for variant in variants]
-    drawn = {name: [row.values[name] for row in rows] for name in rows[0].values if name != "parameters"}
+    names = study.metrics if study.then is None else (CHOOSE_BY, *study.metrics)
+    for variant in variants:
+        measure(variant, names)
     if study.then is not None:
-        best = min(rows, key=lambda row: np.median(row.values[study.metrics[0]]))
-        rows.append(measure(best.variant | dict(study.then), (*study.metrics, "test_mean")))
-    if folder is not None:
-        from neurop.report.figures import spread
-
-        settings, names = list(rows[-1].variant), list(rows[-1].values)
-        table = (
-            [
-                *(str(row.variant.get(name, "")) for name in settings),
-                seed,
-                *(row.values[name][index] if name in row.values else "" for name in names),
-            ]
-            for row in rows
-            for index, seed in enumerate(seeds)
-        )
-        write_csv(folder / "study.csv", [*settings, "seed", *names], table)
-        if drawn:
-            spread(
-                folder / "study.png", study.case, [row.label("\n") for row in rows[: len(variants)]], drawn
-            )
+        best = min(rows, key=lambda row: np.nan_to_num(np.median(row.values[CHOOSE_BY]), nan=np.inf))
+        measure(best.variant | dict(study.then), (*names, "test_mean"))
+    if not any(np.isfinite(values).any() for row in rows for values in row.values.values()):
+        raise NumericalError("every run of the study diverged; lower the learning rate")
     return rows
+
+
+def metric_names(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.values))
+
+
+def _check_before_training(recipes: Sequence[Recipe], seeds: Sequence[int]) -> None:
+    def apply(chosen: Recipe) -> Any:
+        network, shape = chosen.example()
+        return network(jnp.zeros((1, *shape[1:])))
+
+    for seed in seeds:
+        check_seed(seed)
+    for chosen in recipes:
+        jax.eval_shape(functools.partial(apply, chosen))
+
+
+def _write(folder: Path, case: str, rows: Sequence[Row], seeds: Sequence[int], drawn: int) -> None:
+    from neurop.report.figures import spread
+
+    settings, names, missing = list(rows[-1].variant), metric_names(rows), [math.nan] * len(seeds)
+    columns = {name: [row.values.get(name, missing) for row in rows] for name in names}
+    table = (
+        [
+            *(str(row.variant.get(name, "")) for name in settings),
+            seed,
+            *("" if math.isnan(value := columns[name][place][index]) else value for name in names),
+        ]
+        for place, row in enumerate(rows)
+        for index, seed in enumerate(seeds)
+    )
+    write_csv(folder / "study.csv", [*settings, "seed", *names], table)
+    if shown := {name: columns[name][:drawn] for name in metric_names(rows[:drawn]) if name != "parameters"}:
+        spread(folder / "study.png", case, [row.label("\n") for row in rows[:drawn]], shown)

@@ -68,20 +68,26 @@ def study(
     """Run a case for several values of its settings and several seeds."""
     import numpy as np
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
-    from neurop.cases.studies import find_study, run_study
+    from neurop.cases.studies import find_study, metric_names, run_study
 
     common.cache_compilations()
     chosen = find_study(name)
+    fixed = common.assignments(settings)
     varied = {key: text.split(",") for key, text in common.assignments(vary, "--vary").items()}
+    if both := fixed.keys() & {*varied, *chosen.vary}:
+        print(
+            f"the study varies {', '.join(sorted(both))}, so --set has no effect there; use --vary",
+            file=sys.stderr,
+        )
     chosen = replace(
         chosen,
         case=case or chosen.case,
         vary=dict(chosen.vary) | varied,
         metrics=tuple(metric or chosen.metrics),
-        settings=dict(chosen.settings) | common.assignments(settings),
+        settings=dict(chosen.settings) | fixed,
     )
     rows = run_study(
         chosen,
@@ -90,13 +96,20 @@ def study(
         overwrite=overwrite,
         progress=lambda text: print(text, file=sys.stderr),
     )
-    table = Table("variant", *rows[-1].values, caption=f"{chosen.case}: median (range) over {seeds} seeds")
+
+    def cell(key: str, values: list[float]) -> str:
+        if diverged := np.isnan(values).sum():
+            return f"{diverged} diverged"
+        low, median, high = (common.number(key, value) for value in np.percentile(values, [0, 50, 100]))
+        return median if low == high else f"{median} ({low} to {high})"
+
+    names = metric_names(rows)
+    columns = (Column(title, overflow="fold") for title in ("variant", *names))
+    table = Table(*columns, caption=f"{chosen.case}: median (range) over {seeds} seeds")
     for row in rows:
-        cells = []
-        for key, values in row.values.items():
-            low, median, high = (common.number(key, value) for value in np.percentile(values, [0, 50, 100]))
-            cells.append(median if low == high else f"{median} ({low} to {high})")
-        table.add_row(Text(row.label()), *cells)
+        table.add_row(
+            Text(row.label()), *(cell(key, row.values[key]) if key in row.values else "" for key in names)
+        )
     Console().print(table)
     print(f"results are in {out}")
 

@@ -23,10 +23,16 @@ Figures = Annotated[bool, Option(help="Draw the figures.")]
 
 
 def assignments(texts: list[str] | None, option: str = "--set") -> dict[str, str]:
+    values = {}
     for text in texts or []:
-        if "=" not in text:
+        written, equals, value = text.partition("=")
+        if not equals:
             raise InputError(f"{option} takes NAME=VALUE, got {text!r}")
-    return dict(text.split("=", 1) for text in texts or [])
+        name = written.strip().lower().replace("-", "_")
+        if option == "--vary" and name in values:
+            raise InputError(f"--vary names {name} twice; give all its values at once, as {name}=A,B")
+        values[name] = value
+    return values
 
 
 def cache_compilations() -> None:
@@ -39,11 +45,11 @@ def cache_compilations() -> None:
 
 
 def number(name: str, value: float) -> str:
+    from neurop.metrics import is_fraction
+
     if name.endswith("parameters"):
         return f"{value:,.0f}"
-    if name.endswith(("seconds", "max_abs", "growth")):
-        return f"{value:.3g}"
-    return f"{100 * value:.4g}%"
+    return f"{100 * value:.4g}%" if is_fraction(name) else f"{value:.3g}"
 
 
 def show_metrics(metrics: Mapping[str, float], out: Path) -> None:

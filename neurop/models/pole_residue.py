@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Complex, Float, PRNGKeyArray
 
 from neurop.errors import InputError
 from neurop.grid import spacing
-from neurop.models.base import Module, check_counts, check_weights, over_samples
+from neurop.models.base import Module, check_counts, check_weights, normal, over_samples
 from neurop.models.operator import Operator
 from neurop.models.spectral import mix_channels
 
@@ -43,7 +43,7 @@ class PoleResidueConv(Module):
         )
         shape = (in_channels, out_channels, modes)
         check_weights(4, *shape)
-        draws = jax.random.normal(key, (4, *shape))
+        draws = normal(key, (4, *shape), 1.0)
         # The poles start spread over the first few oscillations of the interval.
         self.log_damping = 0.5 * draws[0]
         self.frequency = 0.5 * draws[1] + jnp.broadcast_to(jnp.arange(modes), shape)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from neurop.files import atomic_write
-from neurop.metrics import relative_errors, step_errors
+from neurop.metrics import is_fraction, relative_errors, step_errors
 
 
 @contextmanager
@@ -163,11 +163,16 @@ def spread(
     path: Path, title: str, labels: Sequence[str], values: Mapping[str, Sequence[Sequence[float]]]
 ) -> None:
     """For each metric, `values[metric][variant][seed]` as dots around a line through the medians."""
-    with panels(path, 1, len(values), (max(4.6, 1.3 * len(labels)), 4)) as [row]:
-        for axes, (metric, variants) in zip(row, values.items(), strict=True):
+    lines = [label.splitlines() for label in labels]
+    inches = 0.075 * max(len(line) for label in lines for line in label) + 0.2  # For each label.
+    with panels(path, len(values), 1, (min(60, max(6, 1.6 + inches * len(labels))), 3.4)) as grid:
+        grid[0, 0].get_gridspec().update(bottom=(0.3 + 0.14 * len(lines[0])) / (3.4 * len(values)))
+        for axes, (metric, variants) in zip(grid[:, 0], values.items(), strict=True):
             for position, seeds in enumerate(variants):
                 axes.plot([position] * len(seeds), seeds, "o", color="C0", alpha=0.4)
             axes.plot([np.median(seeds) for seeds in variants], "_-", color="black", markersize=16)
             axes.set_xticks(range(len(labels)), labels, fontsize=8, parse_math=False)
             axes.set_title(f"{title}: {metric}", fontsize=10, parse_math=False)
             axes.set(ylim=(0, None), xlim=(-0.5, len(labels) - 0.5))
+            if is_fraction(metric):
+                axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:.3g}%")

@@ -84,7 +84,8 @@ def fit(
     if checkpoint is not None:
         checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
         run = {"seed": int(seed), "batch_size": int(batch_size), "samples": batches.samples}
-        checkpoint = replace(checkpoint, settings=checkpoint.settings | run | {"shuffle": shuffle})
+        run |= {"shuffle": shuffle, "validated": validation is not None}
+        checkpoint = replace(checkpoint, settings=checkpoint.settings | run)
         checkpoint.restore(state, epochs)
     writer = checkpoint if jax.process_index() == 0 else None
     # Copies, because each update overwrites them. A weak type would make the second call compile again.
@@ -98,38 +99,45 @@ def fit(
     if writer:
         writer.on_start()
     compiled, earlier_seconds = time.perf_counter(), state.seconds
+    lowest = min((row[-1] for row in state.history if not math.isnan(row[-1])), default=math.inf)
 
-    def run_epoch(epoch: int) -> list[float]:
+    def train_epoch(epoch: int) -> float:
         order = draws = None
         if shuffle or augment:
             # Each epoch has its own stream, so a resumed run needs no state for it.
             draws = np.random.PCG64([seed, epoch]).random_raw((2, batches.samples))
             order, draws = np.argsort(draws[0]) if shuffle else None, draws[1]
-        row = dict.fromkeys(COLUMNS, math.nan) | {"epoch": epoch, "loss": 0.0}
+        mean = 0.0
         for slab in batches.slabs(order, augment, draws):
             state.arrays, total = train(state.arrays, slab)
-            row["loss"] += float(total) / batches.samples
-            if not math.isfinite(row["loss"]):
+            mean += float(total) / batches.samples
+            if not math.isfinite(mean):
                 raise NumericalError(
-                    f"the training loss became {row['loss']} in epoch {epoch}; "
+                    f"the training loss became {mean} in epoch {epoch}; "
                     "lower the learning rate, and check that the data is finite and scaled"
                 )
-        if epoch in (1, epochs) or epoch % validate_every == 0:
-            for name, (data, score) in scorers.items():
-                mean = sum(float(score(state.weights, slab)) for slab in data.slabs()) / data.samples
-                row[name] = mean if math.isfinite(mean) else math.inf  # A rollout may blow up and recover.
-        return list(row.values())
+        return mean
 
-    lowest = min((row[-1] for row in state.history if not math.isnan(row[-1])), default=math.inf)
+    def score_epoch() -> None:
+        nonlocal lowest
+        row = state.history[-1]
+        for name, (data, score) in scorers.items():
+            mean = sum(float(score(state.weights, slab)) for slab in data.slabs()) / data.samples
+            row[COLUMNS.index(name)] = mean if math.isfinite(mean) else math.inf  # A rollout may recover.
+        if row[-1] < lowest:
+            lowest, state.best = row[-1], jax.tree.map(np.array, state.weights)
+
     with _progress_bar(len(state.history), epochs) as show:
         for epoch in range(len(state.history) + 1, epochs + 1):
-            state.history.append(row := run_epoch(epoch))
-            if row[-1] < lowest:
-                lowest, state.best = row[-1], jax.tree.map(np.array, state.weights)
+            state.history.append([epoch, mean := train_epoch(epoch), math.nan, math.nan])
+            if epoch == 1 or epoch % validate_every == 0:
+                score_epoch()
             state.seconds = earlier_seconds + time.perf_counter() - compiled
             if writer and (epoch == epochs or writer.due()):
                 writer.save(state)
-            show(epoch, row[1])
+            show(epoch, mean)
+    if epochs > 1 and epochs % validate_every:
+        score_epoch()  # After saving, or an extended run would differ from one that never stopped here.
 
     history = dict(zip(COLUMNS, np.reshape(state.history, (-1, len(COLUMNS))).T, strict=True))
     use_best = keep == "best" and validation is not None and epochs > 0

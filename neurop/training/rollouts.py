@@ -110,9 +110,8 @@ class RolloutLoss:
             prediction = model(state)
             state = feedback(prediction, initial)
             loss = mean_square(difference(prediction if self.score_raw else state, target) / scale)
-            return jax.lax.stop_gradient(state) if self.cut_gradient else state, root(
-                loss
-            ) if self.root else loss
+            state = jax.lax.stop_gradient(state) if self.cut_gradient else state
+            return state, root(loss) if self.root else loss
 
         return _scan_steps(step, initial, targets.swapaxes(0, 1), targets.shape[1]).mean(axis=0)
 

@@ -22,6 +22,8 @@ Combine = Callable[[Any], Any]
 
 EVERYWHERE, BY_SAMPLE = PartitionSpec(), PartitionSpec(None, "samples")
 SLAB_LAYOUT = Slab(BY_SAMPLE, BY_SAMPLE, BY_SAMPLE, EVERYWHERE)
+# XLA's default leaves half of an AVX-512 register unused. Other devices ignore the option.
+COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 
 
 def _weighted(model: Any, loss: Loss, inputs: Array, targets: Array, weights: Array) -> Array:
@@ -92,10 +94,7 @@ def place(tree: Any, layout: PartitionSpec, mesh: Mesh) -> Any:
 def _data_parallel(
     function: Callable[[Any, Slab, Combine], Any], mesh: Mesh, donated: tuple[int, ...] = ()
 ) -> Callable[[Any, Slab], Any]:
-    # XLA's default leaves half of an AVX-512 register unused. Other devices ignore the option.
-    jit = functools.partial(
-        jax.jit, donate_argnums=donated, compiler_options={"xla_cpu_prefer_vector_width": 512}
-    )
+    jit = functools.partial(jax.jit, donate_argnums=donated, compiler_options=COMPILER_OPTIONS)
     if mesh.size == 1:
         return jit(lambda arrays, slab: function(arrays, slab, lambda total: total))
     sharded = jit(
@@ -110,8 +109,21 @@ def _data_parallel(
     return lambda arrays, slab: sharded(arrays, Slab(*map(place, slab, SLAB_LAYOUT, [mesh] * len(slab))))
 
 
-# Cached, so that another seed of the same recipe compiles nothing.
-@functools.lru_cache(maxsize=8)
+def _remembered(build: Callable[..., Callable]) -> Callable[..., Callable]:
+    """So that another seed of the same recipe compiles nothing. A loss that holds arrays has no hash."""
+    cached = functools.lru_cache(maxsize=8)(build)
+
+    def program(*arguments: Any) -> Callable:
+        try:
+            hash(arguments)
+        except TypeError:
+            return build(*arguments)
+        return cached(*arguments)
+
+    return program
+
+
+@_remembered
 def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh) -> Callable:
     """(arrays of model and optimiser state, slab) -> (new arrays, sum of losses). It uses up the old."""
 
@@ -128,7 +140,7 @@ def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformatio
     return _data_parallel(train, mesh, donated=(0,))
 
 
-@functools.lru_cache(maxsize=8)
+@_remembered
 def scorer(outline: Outline, loss: Loss, mesh: Mesh) -> Callable:
     """(arrays of the model, slab) -> sum of losses."""
 

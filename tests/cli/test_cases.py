@@ -104,6 +104,24 @@ def test_a_study_chooses_on_validation_and_then_tests_once(neurop):
     assert Path("study/study.png").exists()
 
 
+def test_asking_for_the_test_error_changes_neither_the_choice_nor_the_seeds(neurop):
+    line = f"study epochs {SMALL} --set modes=3,4 --vary Epochs=1,2 --seeds 2 --metric test_mean --out study"
+    assert neurop(line)[0] == 0
+    rows = list(csv.DictReader(Path("study/study.csv").read_text().splitlines()))
+    assert len(rows) == len({row["test_mean"] for row in rows}) == 6
+    first, second, chosen = np.reshape([float(row["validation_mean"]) for row in rows], (3, 2)).mean(axis=1)
+    assert chosen == min(first, second)
+
+
+def test_a_variant_that_diverges_leaves_the_others(neurop):
+    line = (
+        f"study darcy-reference {SMALL} --set modes=3,4 --vary learning-rate=1e6,0.002 --seeds 1 --out study"
+    )
+    assert neurop(line)[0] == 0
+    rows = csv.DictReader(Path("study/study.csv").read_text().splitlines())
+    assert [bool(row["test_mean"]) for row in rows] == [False, True]
+
+
 def test_the_resolution_study_shows_second_order_convergence(neurop):
     line = f"study resolution {SMALL} --set modes=3,4 --set refinement=4"
     line += " --vary transfer_points=16,31 --seeds 1 --out study"
@@ -132,6 +150,8 @@ def test_profile_takes_a_case_apart_and_sweeps_a_layer(neurop):
         ("run darcy --set epochs --out run", "NAME=VALUE"),
         ("run darcy --set learning_rate=nan --out run", "learning_rate must be from 0"),
         ("run darcy --set modes=2,2,2 --out run", "one for each of the 2 grid axes"),
+        ("study modes --vary modes=3,20 --out run", "needs a grid of at least"),
+        ("study darcy --vary width=2 --vary Width=3 --out run", "names width twice"),
         ("run darcy --seed -1 --out run", "a seed must be"),
         ("run darcy-reference --set modes=12 --out run", "at least 24 x 22"),
         ("run heat-reference --set coefficients=none.csv --out run", "none.csv"),

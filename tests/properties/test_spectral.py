@@ -114,6 +114,12 @@ def test_padding_is_the_same_length_on_a_finer_grid():
     assert distance(coarse, unpadded) > 0.1
 
 
+def test_block_moments_are_for_the_cpu_only():
+    traced = jax.jit(SpectralConv(1, 1, (64,), key=KEY)).trace(normal(1, 8192))
+    assert "length = [128]" in traced.lower(lowering_platforms=("cpu",)).as_text()
+    assert "length = [128]" not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 def test_a_long_axis_keeps_the_digits_of_float64():
     with jax.enable_x64():
         layer, field = SpectralConv(2, 3, (64,), key=KEY), np.float64(normal(2, 2, 8192))

@@ -16,9 +16,10 @@ INPUTS, TARGETS = normal(2, 13, 1, 8)
 DATA = (INPUTS[:10], TARGETS[:10]), (INPUTS[10:], TARGETS[10:])
 
 
-@pytest.mark.parametrize("make", [optax.adam, soap])
-def test_five_and_five_epochs_equal_ten_bit_for_bit(make, tmp_path):
+@pytest.mark.parametrize(("make", "validate_every"), [(optax.adam, 1), (soap, 1), (optax.adam, 4)])
+def test_five_and_five_epochs_equal_ten_bit_for_bit(make, validate_every, tmp_path):
     options = {
+        "validate_every": validate_every,
         "batch_size": 4,
         "optimizer": make(optax.cosine_decay_schedule(0.1, 30)),
         "augment": random_symmetry,
@@ -62,6 +63,19 @@ def test_a_users_own_module_trains():
     model = Own(eqx.nn.MLP(8, 8, 32, 1, key=KEY), np.arange(8)[::-1])
     result = fit(model, *DATA, epochs=50, optimizer=optax.adam(1e-2), keep="last")
     assert np.mean((predict(result.model, DATA[0][0]) - DATA[0][1]) ** 2) < 0.1
+
+
+def test_training_leaves_the_given_model_alone_and_takes_a_loss_that_holds_arrays():
+    class Weighted(eqx.Module):
+        factor: jax.Array
+
+        def __call__(self, *batch):
+            return self.factor * mean_squared_error(*batch)
+
+    before = np.array(MODEL(INPUTS))
+    plain, doubled = (fit(MODEL, *DATA, epochs=1, loss=Weighted(np.array(n, np.float32))) for n in (1, 2))
+    assert doubled.history["loss"] == pytest.approx(2 * plain.history["loss"])
+    np.testing.assert_array_equal(MODEL(INPUTS), before)
 
 
 def test_the_device_gets_a_bounded_slab_however_many_samples_there_are():
