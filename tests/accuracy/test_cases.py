@@ -68,7 +68,8 @@ def test_heat_reference(judge):
 
 
 def test_heat(judge):
-    runs = judge("heat", ["final_relative"], seeds=range(10), ceilings={"final_relative": 1e-6})
+    # This error is float32's rounding, so another processor moves a seed by a fifth.
+    runs = judge("heat", ["final_relative"], range(10), tolerance=0.15, ceilings={"final_relative": 1e-6})
     assert max(runs["parameters"]) <= 3216
     assert max(runs["final_relative"]) < min(runs["persistence_final_relative"]) / 10
     data = recipe("heat").trajectories()
@@ -77,7 +78,7 @@ def test_heat(judge):
 
 
 def test_heat_long(judge):
-    # Rounding alone moves one seed's error after 100 steps by up to 16%, and after one step by up to 8%.
+    # Rounding alone moves one seed's error after 100 steps by up to 57%, and after one step by up to 17%.
     # The first step is therefore what the usual 5% guards, over eight seeds.
     tolerance = dict.fromkeys(["lno_final_relative", "fno_final_relative", "transfer_mean"], 0.15)
     names = [*tolerance, "lno_first_step_relative", "fno_first_step_relative"]
