@@ -1,4 +1,7 @@
-"""The pytest plugin. Every pytest run loads it, so the gates, and JAX, are imported only when used."""
+"""The pytest plugin. Every pytest run loads it, so the gates, and JAX, are imported only when used.
+
+PYTEST_DONT_REWRITE: it has no assertions, and pytest would warn of them after an editable install.
+"""
 
 import contextlib
 import dataclasses

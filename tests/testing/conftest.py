@@ -59,9 +59,8 @@ class Project:
 def project(pytester, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    monkeypatch.setattr(
-        "sys.dont_write_bytecode", True
-    )  # A file rewritten within a second would look cached.
+    # A file rewritten within a second would look cached.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
     monkeypatch.setattr(yardstick, "SECONDS", 0.03)
     monkeypatch.setattr(timing, "TABLE_SECONDS", 0.01)
