@@ -50,15 +50,20 @@ def test_fno_inference(timing_regression):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "batch", "width", "points", "modes"),
-    [(optax.adamw(1e-3), 32, 12, 16, 5), (soap(1e-3), 8, 12, 16, 5), (optax.adamw(1e-3), 16, 32, 64, 12)],
-    ids=["small", "small-soap", "large"],
+    ("optimizer", "batch", "width", "grid", "modes"),
+    [
+        (optax.adamw(1e-3), 32, 12, (16, 16), 5),
+        (soap(1e-3), 8, 12, (16, 16), 5),
+        (optax.adamw(1e-3), 16, 32, (64, 64), 12),
+        (optax.adamw(1e-3), 64, 32, (512,), 16),
+    ],
+    ids=["small", "small-soap", "large", "1d"],
 )
-def test_training_step(timing_regression, optimizer, batch, width, points, modes):
+def test_training_step(timing_regression, optimizer, batch, width, grid, modes):
     def step(model, state, batch):
         return training_step(model, state, batch, mean_squared_error, optimizer)
 
-    model, inputs = FNO(1, 1, (modes, modes), width=width, key=KEY), field(batch, 1, points, points)
+    model, inputs = FNO(1, 1, (modes,) * len(grid), width=width, key=KEY), field(batch, 1, *grid)
     timing_regression(step, model, optimizer.init(model), (inputs, inputs**2, np.ones(batch, np.float32)))
 
 

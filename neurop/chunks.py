@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,43 +13,60 @@ Result = TypeVar("Result")
 CHUNK_POINTS = 16384
 
 
-def chunk_size(model: Any, samples: int, grid: tuple[int, ...]) -> int:
+class Chunks(NamedTuple):
+    size: int
+    abreast: int  # For a loop's `unroll`.
+
+    def split(self, batch: Array, fill: str = "edge") -> Array:
+        """(sample, ...) -> (chunk, size, ...), filled up by repeating a sample, or with zeros."""
+        missing = -len(batch) % (self.size * self.abreast)
+        padded = jnp.pad(batch, [(0, missing)] + [(0, 0)] * (batch.ndim - 1), mode=fill)
+        return padded.reshape(-1, self.size, *batch.shape[1:])
+
+
+def plan(model: Any, samples: int, grid: tuple[int, ...]) -> Chunks:
     """How many samples to take at once."""
-    # Every chunk reads all weights, so a model with a large stack of matrices is better off with large ones.
-    leaves = jax.tree.leaves(model, is_leaf=lambda node: hasattr(node, "stacked"))  # One layer at a time.
-    stacks = (leaf for leaf in leaves if getattr(leaf, "ndim", 0) > 2 and leaf.size)
-    points = max([CHUNK_POINTS, *(2 * stack.size // stack.shape[-2] for stack in stacks)])
-    most = max(1, points // math.prod(grid))
+    points = math.prod(grid)
+    least = _least_samples(model, points)
+    most, abreast = max(least, CHUNK_POINTS // points), 1
     if samples <= most:
-        return samples
-    # The last chunk is filled up, so a smaller size that divides the batch may be less work.
-    return min(range(1, most + 1), key=lambda size: math.ceil(samples / size) * (size + most / 8))
+        return Chunks(samples, abreast)
+    # XLA keeps most products of a 1-D model on one core, but runs independent chunks side by side.
+    if len(grid) == 1 and most >= 2 * least:
+        most, abreast = most // 2, 2
+    # The last chunks are filled up, so a smaller size that divides the batch may be less work.
+    size = min(range(1, most + 1), key=lambda size: math.ceil(samples / size / abreast) * (size + most / 8))
+    return Chunks(size, abreast)
 
 
-def split(batch: Array, size: int, fill: str = "edge") -> Array:
-    """(sample, ...) -> (chunk, size, ...). The last chunk is filled by repeating a sample, or with zeros."""
-    padded = jnp.pad(batch, [(0, -len(batch) % size)] + [(0, 0)] * (batch.ndim - 1), mode=fill)
-    return padded.reshape(-1, size, *batch.shape[1:])
+def _least_samples(model: Any, points: int) -> int:
+    """Every chunk reads all weights and builds all kernels anew, which has to be worth it."""
+    least = 1
+    # Deep blocks are a stack that is read one layer at a time, and the first blocks stand for them.
+    for leaf in jax.tree.leaves(model, lambda node: hasattr(node, "stacked") or hasattr(node, "least_chunk")):
+        if getattr(leaf, "ndim", 0) > 2 and leaf.size:
+            least = max(least, 2 * leaf.size // leaf.shape[-2] // points)
+        least = max(least, getattr(leaf, "least_chunk", 1))
+    return least
 
 
 def chunked_on_cpu(
-    model: Any, batch: Array, whole: Callable[[], Result], chunked: Callable[[int], Result]
+    model: Any, batch: Array, whole: Callable[[], Result], chunked: Callable[[Chunks], Result]
 ) -> Result:
-    """Call `chunked(size)` where a (sample, channel, *grid) batch is too large for a CPU, else `whole()`."""
-    size = chunk_size(model, len(batch), batch.shape[2:])
-    if size == len(batch):
+    """Call `chunked` where a (sample, channel, *grid) batch is too large for a CPU, else `whole`."""
+    chunks = plan(model, len(batch), batch.shape[2:])
+    if chunks.size == len(batch):
         return whole()
-    return jax.lax.platform_dependent(cpu=lambda: chunked(size), default=whole)
+    return jax.lax.platform_dependent(cpu=lambda: chunked(chunks), default=whole)
 
 
 def map_chunks(apply: Callable[[Any, Array], Array], model: Any, batch: Array) -> Array:
     """`apply(model, batch)`, where that treats each sample on its own."""
 
-    def chunked(size: int) -> Array:
+    def chunked(chunks: Chunks) -> Array:
         # Recomputing a chunk in the backward pass is faster than fetching its activations from memory.
-        results = jax.lax.map(
-            jax.checkpoint(lambda chunk: apply(model, chunk), prevent_cse=False), split(batch, size)
-        )
+        step = jax.checkpoint(lambda _, chunk: (None, apply(model, chunk)), prevent_cse=False)
+        _, results = jax.lax.scan(step, None, chunks.split(batch), unroll=chunks.abreast)
         return results.reshape(-1, *results.shape[2:])[: len(batch)]
 
     return chunked_on_cpu(model, batch, lambda: apply(model, batch), chunked)

@@ -61,6 +61,11 @@ class PoleResidueConv(Module):
         """beta."""
         return jax.lax.complex(*self.amplitude) * (2 * math.pi / self.duration)
 
+    @property
+    def least_chunk(self) -> int:
+        """Building the kernels costs about as much as this many samples, and each chunk does it anew."""
+        return 2 * self.out_channels
+
     @functools.partial(jax.jit, static_argnames="duration")
     def __call__(self, field: Float[ArrayLike, "*batch inputs time"], duration: float | None = None) -> Array:
         """`duration` is the length of this input in time, where it is not the layer's own."""

@@ -126,7 +126,8 @@ def _in_chunks(solve_chunk: Callable[[Array, Array], Array], on_cpu: bool, a: Ar
     elif 2 * samples <= _LANES or _LANES * ny * nx > 4 * _CACHED_NODES:
         size = 1  # Vectorise along the rows instead.
     else:
-        size = _LANES * _ceiling(samples, _LANES * _ceiling(a.size, max(_CACHED_NODES, _LANES * ny * nx)))
+        nodes = max(_CACHED_NODES, 2 * _LANES * ny * nx)  # Matrix products work on two registers at once.
+        size = _LANES * _ceiling(samples, _LANES * _ceiling(a.size, nodes))
 
     def split(field: Array) -> Array:
         filler = jnp.broadcast_to(field[-1:], (-samples % size, *field.shape[1:]))

@@ -153,6 +153,8 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
             if gate.verdict.status == "crashed" and call.excinfo:
                 gate.decide("not judged" if report.skipped else "crashed", call.excinfo.exconly()[:300])
             verdicts.append(dataclasses.asdict(gate.verdict))
+        if isinstance(report.longrepr, tuple):  # A skip. Name the test, not this plugin, as its place.
+            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
         report.neurop_verdicts = verdicts  # Plain data on the report is what xdist carries to its controller.
         del item.stash[_GATES]  # A rerun of the test starts afresh.
     return report

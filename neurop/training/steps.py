@@ -13,7 +13,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from neurop.chunks import chunked_on_cpu, split
+from neurop.chunks import Chunks, chunked_on_cpu
 from neurop.errors import InputError
 from neurop.training.batches import Slab
 from neurop.training.losses import Loss
@@ -50,11 +50,14 @@ def training_step(
     def gradient(inputs: Array, targets: Array, weights: Array) -> Any:
         return eqx.filter_value_and_grad(_weighted)(model, loss, inputs, targets, weights / samples)
 
-    def accumulated(size: int) -> Any:
-        chunks = split(inputs, size), split(targets, size), split(weights, size, "constant")
+    def accumulated(chunks: Chunks) -> Any:
+        pieces = chunks.split(inputs), chunks.split(targets), chunks.split(weights, "constant")
         zero = jnp.zeros((), jnp.result_type(float)), jax.tree.map(jnp.zeros_like, parameters)
-        add = functools.partial(jax.tree.map, operator.add)
-        return jax.lax.scan(lambda total, chunk: (add(total, gradient(*chunk)), None), zero, chunks)[0]
+
+        def add(total: Any, piece: Any) -> Any:
+            return jax.tree.map(operator.add, total, gradient(*piece)), None
+
+        return jax.lax.scan(add, zero, pieces, unroll=chunks.abreast)[0]
 
     parameters = eqx.filter(model, eqx.is_inexact_array)
     value, gradients = over_devices(chunked_on_cpu(model, inputs, lambda: gradient(*batch), accumulated))

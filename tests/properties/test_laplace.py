@@ -7,6 +7,7 @@ import scipy.signal
 from hypothesis import given
 from hypothesis import strategies as st
 
+from neurop import chunks
 from neurop.models import LNO, LaplaceLayer, PoleResidueConv, PoleResidueLNO, count_parameters
 from tests.oracles import distance, normal
 
@@ -103,3 +104,9 @@ def test_poles_are_stable_for_any_weights_and_100_times_the_horizon(damping, fre
     # Even an undamped pole at most integrates its input.
     bound = 400 * np.abs(layer.residues).sum(axis=(0, 2)).max()
     assert np.abs(layer(np.ones((2, 4000), np.float32), 400.0)).max() <= bound
+
+
+def test_a_pole_residue_model_gives_each_sample_of_a_chunked_batch_its_own_output():
+    model, field = PoleResidueLNO(1, 1, 2, width=3, depth=1, key=KEY), normal(11, 1, 5000)
+    assert chunks.plan(model, 11, (5000,)) == (6, 1)  # Its kernels are built twice, not for every 3 samples.
+    assert distance(model(field), np.stack([model(sample) for sample in field])) < 1e-5

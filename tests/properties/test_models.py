@@ -36,10 +36,11 @@ def test_fno_matches_float64(modes, grid, depth):
     assert distance(model(field), reference_fno(model, field)) < 1e-5
 
 
-def test_a_batch_that_is_cut_into_chunks_keeps_its_values_and_gradients():
-    model = with_random_weights(lambda: FNO(1, 1, (3, 3), width=3, depth=1, key=KEY, **REFERENCE))
-    field, direction = normal(11, 1, 64, 63), normal(11, 1, 64, 63, seed=1)
-    assert chunks.chunk_size(model, 11, (64, 63)) == 4
+@pytest.mark.parametrize(("grid", "plan"), [((64, 63), (4, 1)), ((2500,), (3, 2))], ids=["single", "pairs"])
+def test_a_batch_that_is_cut_into_chunks_keeps_its_values_and_gradients(grid, plan):
+    model = with_random_weights(lambda: FNO(1, 1, (3,) * len(grid), width=3, depth=1, key=KEY, **REFERENCE))
+    field, direction = normal(11, 1, *grid), normal(11, 1, *grid, seed=1)
+    assert chunks.plan(model, 11, grid) == plan
     assert distance(model(field), reference_fno(model, field)) < 1e-5
     gradient = jax.grad(lambda x: jnp.sum(model(x) ** 2))(field)
     above, below = (

@@ -30,7 +30,9 @@ def gain(value):
 
 
 @pytest.mark.parametrize(
-    ("points", "slab_points"), [(3, 2**19), (3, 20), (9000, 2**19)], ids=["plain", "slabs", "chunks"]
+    ("points", "slab_points"),
+    [(3, 2**19), (3, 20), (9000, 2**19), (6000, 2**19)],
+    ids=["plain", "slabs", "chunks", "pairs"],
 )
 def test_every_sample_counts_once_also_in_the_last_smaller_batch(points, slab_points, monkeypatch):
     monkeypatch.setattr(batches, "SLAB_POINTS", slab_points)

@@ -206,7 +206,9 @@ def test_host_code_on_unknown_hardware_is_skipped_and_update_adds_that_hardware(
     call(project, "lambda: time.sleep(0.001)")
     project.update()
     project.edit_baseline(yardsticks={"abacus": {"ratio": 1.0, "cores": 1, "jax": jax.__version__}})
-    project.expect("no comparable baseline", outcome="skipped")
+    project.expect(
+        "no comparable baseline", "SKIPPED [1] test_model.py:", arguments=["-rs"], outcome="skipped"
+    )
     call(project, "lambda: time.sleep(0.03)")
     project.update()
     assert len(json.loads(project.baselines()[0].read_text())["yardsticks"]) == 2
