@@ -27,27 +27,29 @@ class Chunks(NamedTuple):
 def plan(model: Any, samples: int, grid: tuple[int, ...]) -> Chunks:
     """How many samples to take at once."""
     points = math.prod(grid)
-    least = _least_samples(model, points)
-    most, abreast = max(least, CHUNK_POINTS // points), 1
+    worthwhile = _worthwhile_samples(model, points)
+    most, abreast = max(worthwhile, CHUNK_POINTS // points), 1
     if samples <= most:
         return Chunks(samples, abreast)
     # XLA keeps most products of a 1-D model on one core, but runs independent chunks side by side.
-    if len(grid) == 1 and most >= 2 * least:
+    if len(grid) == 1 and most >= 2 * worthwhile:
         most, abreast = most // 2, 2
     # The last chunks are filled up, so a smaller size that divides the batch may be less work.
     size = min(range(1, most + 1), key=lambda size: math.ceil(samples / size / abreast) * (size + most / 8))
     return Chunks(size, abreast)
 
 
-def _least_samples(model: Any, points: int) -> int:
+def _worthwhile_samples(model: Any, points: int) -> int:
     """Every chunk reads all weights and builds all kernels anew, which has to be worth it."""
-    least = 1
+    worthwhile = 1
     # Deep blocks are a stack that is read one layer at a time, and the first blocks stand for them.
-    for leaf in jax.tree.leaves(model, lambda node: hasattr(node, "stacked") or hasattr(node, "least_chunk")):
+    leaves = jax.tree.leaves(model, lambda node: hasattr(node, "stacked") or hasattr(node, "setup_samples"))
+    for leaf in leaves:
         if getattr(leaf, "ndim", 0) > 2 and leaf.size:
-            least = max(least, 2 * leaf.size // leaf.shape[-2] // points)
-        least = max(least, getattr(leaf, "least_chunk", 1))
-    return least
+            worthwhile = max(worthwhile, 2 * leaf.size // leaf.shape[-2] // points)
+        # Kernels grow with the input, so on a long one this would cost too much memory.
+        worthwhile = max(worthwhile, min(getattr(leaf, "setup_samples", 1), 4 * CHUNK_POINTS // points))
+    return worthwhile
 
 
 def chunked_on_cpu(

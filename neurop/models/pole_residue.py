@@ -62,7 +62,7 @@ class PoleResidueConv(Module):
         return jax.lax.complex(*self.amplitude) * (2 * math.pi / self.duration)
 
     @property
-    def least_chunk(self) -> int:
+    def setup_samples(self) -> int:
         """Building the kernels costs about as much as this many samples, and each chunk does it anew."""
         return 2 * self.out_channels
 

@@ -126,8 +126,9 @@ def _in_chunks(solve_chunk: Callable[[Array, Array], Array], on_cpu: bool, a: Ar
     elif 2 * samples <= _LANES or _LANES * ny * nx > 4 * _CACHED_NODES:
         size = 1  # Vectorise along the rows instead.
     else:
-        nodes = max(_CACHED_NODES, 2 * _LANES * ny * nx)  # Matrix products work on two registers at once.
-        size = _LANES * _ceiling(samples, _LANES * _ceiling(a.size, nodes))
+        size = _LANES * _ceiling(samples, _LANES * _ceiling(a.size, max(_CACHED_NODES, _LANES * ny * nx)))
+        if size == _LANES and -samples % (2 * _LANES) < _LANES:
+            size *= 2  # Matrix products fill two registers at once, and this takes no more filler.
 
     def split(field: Array) -> Array:
         filler = jnp.broadcast_to(field[-1:], (-samples % size, *field.shape[1:]))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 GPU_ID = "on_gpu"
 NO_GPU = 'JAX finds no GPU (its CUDA build comes with: pip install ".[cuda]")'
+NO_BASELINE = "no comparable baseline"
 _GATES = pytest.StashKey[list["Gate"]]()
 PROJECT_ROOT = pytest.StashKey[Path]()
 
@@ -140,8 +141,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
             gate.decide("invalid", f"the test never called {verdict.gate}_regression")
         if verdict.tone == "bad":  # Also when the test caught the gate's failure.
             pytest.fail(f"{verdict.status}: {verdict.summary}", pytrace=False)
-    if gates and all(gate.verdict.status == "no comparable baseline" for gate in gates):
-        pytest.skip(f"no comparable baseline: {gates[0].verdict.summary}")
+    if gates and all(gate.verdict.status == NO_BASELINE for gate in gates):
+        pytest.skip(f"{NO_BASELINE}: {gates[0].verdict.summary}")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -153,8 +154,9 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
             if gate.verdict.status == "crashed" and call.excinfo:
                 gate.decide("not judged" if report.skipped else "crashed", call.excinfo.exconly()[:300])
             verdicts.append(dataclasses.asdict(gate.verdict))
-        if isinstance(report.longrepr, tuple):  # A skip. Name the test, not this plugin, as its place.
-            report.longrepr = (str(item.path), (item.location[1] or 0) + 1, report.longrepr[2])
+        if isinstance(report.longrepr, tuple) and NO_BASELINE in report.longrepr[2]:
+            path, line, _ = item.reportinfo()  # The place of our own skip is the test, not this plugin.
+            report.longrepr = (str(path), (line or 0) + 1, report.longrepr[2])
         report.neurop_verdicts = verdicts  # Plain data on the report is what xdist carries to its controller.
         del item.stash[_GATES]  # A rerun of the test starts afresh.
     return report

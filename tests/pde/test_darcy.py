@@ -61,7 +61,7 @@ def test_iterations_that_run_out_give_way_to_the_direct_solve(monkeypatch):
     assert_solves(solve_darcy(a), a)
 
 
-@pytest.mark.parametrize(("samples", "side"), [(701, 12), (99, 40)])
+@pytest.mark.parametrize(("samples", "side"), [(701, 12), (119, 40)])
 def test_a_batch_that_does_not_fill_its_chunks(samples, side):
     a = pde.smooth_coefficient(pde.smooth_expansions(0, samples), (side, side))
     a[[0, samples // 2, -1], :5] *= 1e3

@@ -109,4 +109,5 @@ def test_poles_are_stable_for_any_weights_and_100_times_the_horizon(damping, fre
 def test_a_pole_residue_model_gives_each_sample_of_a_chunked_batch_its_own_output():
     model, field = PoleResidueLNO(1, 1, 2, width=3, depth=1, key=KEY), normal(11, 1, 5000)
     assert chunks.plan(model, 11, (5000,)) == (6, 1)  # Its kernels are built twice, not for every 3 samples.
+    assert chunks.plan(model, 11, (65536,)) == (1, 1)  # There memory counts for more.
     assert distance(model(field), np.stack([model(sample) for sample in field])) < 1e-5
