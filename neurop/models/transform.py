@@ -69,6 +69,7 @@ def uses_fft(axes: list[Axis], method: Method) -> bool:
         matrix += share * 2 * axis.modes
         fft += share * cost * axis.period / axis.points
         share *= 2 * axis.modes / axis.points
+    matrix += share * sum(4 * axis.modes for axis in axes[:-1])  # From Hartley's basis to Fourier's.
     return fft < matrix
 
 

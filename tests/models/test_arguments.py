@@ -64,7 +64,12 @@ def test_forward_mode_and_float64_work():
 
 @pytest.mark.parametrize(
     ("grid", "modes", "padding", "fft"),
-    [((85, 85), (12, 12), 0, False), ((65536,), (512,), 0, True), ((4097,), (512,), 0.3, False)],
+    [
+        ((85, 85), (12, 12), 0, False),
+        ((64, 64), (32, 32), 0, True),
+        ((65536,), (512,), 0, True),
+        ((4097,), (512,), 0.3, False),
+    ],
 )
 def test_the_cost_rule_takes_an_fft_where_it_wins_and_is_possible(grid, modes, padding, fft):
     assert transform.uses_fft(transform.plan(grid, modes, "periodic", padding), "auto") == fft
