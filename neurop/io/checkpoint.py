@@ -8,7 +8,9 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import ShapeDtypeStruct
 
 import neurop
 from neurop import models
@@ -19,6 +21,9 @@ from neurop.io.arrays import open_arrays
 FORMAT = 1
 MODEL_FILE = "model.npz"
 MODELS = {name: kind for name in models.__all__ if isinstance(kind := getattr(models, name), type)}
+OWN = "own"  # The type of a network that is not one of `MODELS`.
+# The .npy format has no name for these. They are stored as float32, which holds them exactly.
+NARROW_FLOATS = {name: getattr(jnp, name) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")}
 ACTIVATIONS = {
     name: getattr(jax.nn, name)
     for name in (
@@ -37,26 +42,54 @@ ACTIVATIONS = {
 }
 
 
+class NeedsNetwork(InputError):
+    """The file has the weights of a user's network, whose code only the user can give."""
+
+
 def save(path: PathLike, model: Any, *, about: dict[str, Any] | None = None) -> None:
-    """Write one of this library's models. `about` is any JSON of your own; `read_header` gives it back."""
+    """Write any pytree. `about` is any JSON of your own; `read_header` gives it back."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"save(path, model) takes the path first, got a {type(path).__name__}")
+    if not any(map(eqx.is_array, jax.tree.leaves(model))):
+        raise InputError(f"cannot save a {type(model).__name__}: it is not a pytree that holds arrays")
     write_tree(path, model, {"model": _describe(model), "about": about or {}})
 
 
-def load(path: PathLike) -> Any:
-    """The model in a checkpoint, or in a run's folder."""
+def load(path: PathLike, like: Any = None) -> Any:
+    """The model in a checkpoint, or in a run's folder.
+
+    A file holds no code, so a network that is not one of this library's needs `like`: one that is built
+    in the same way. `Scaled` and `Symmetrised` around it come from the file, whether `like` has them or not.
+    """
     path = model_file(path)
-    if not path.exists() and any(path.parent.glob("state*.npz")) and path.name == MODEL_FILE:
-        raise InputError(f"the run in {path.parent} has no model yet; finish it with --resume")
-    header = read_header(path)
-    if "model" not in header:
-        raise InputError(f"{path} holds an unfinished run's state, not a model; finish it with --resume")
+    description = _description(path)
+    stored = _innermost(description)
+    if like is None and stored.get("type") == OWN:
+        raise NeedsNetwork(
+            f"{path} holds the weights of a {stored.get('class')}, but not its code; "
+            "build such a network and give it as load(path, like=network)"
+        )
+    network = models.unwrapped(like)
+    if like is not None and stored.get("type") != OWN:
+        given = json.loads(_json(_describe(network)))
+        if changes := differences(stored, given):
+            raise InputError(f"{path} holds another network than the one given: {changes}")
     try:
-        outline = jax.eval_shape(lambda: _rebuild(header["model"]))
+        outline = _rebuild(description, network)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"{path}: the model's settings are damaged: {error!r}") from error
     return read_tree(path, outline)
+
+
+def needs_network(path: PathLike) -> bool:
+    """Whether `load` needs `like`."""
+    return _innermost(_description(model_file(path))).get("type") == OWN
+
+
+def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
+    """The settings that changed, in words."""
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    return "; ".join(f"{name} was {old.get(name)}, now {new.get(name)}" for name in changed)
 
 
 def model_file(path: PathLike) -> Path:
@@ -64,12 +97,18 @@ def model_file(path: PathLike) -> Path:
 
 
 def write_tree(path: PathLike, tree: Any, header: dict[str, Any]) -> None:
-    text = json.dumps({"format": FORMAT, "neurop": neurop.__version__} | header, default=np.generic.item)
-    arrays: dict[str, Any] = {
-        _name(keys): np.asarray(leaf) for keys, leaf in jax.tree.leaves_with_path(tree) if eqx.is_array(leaf)
-    }
+    arrays: dict[str, Any] = {}
+    narrow = {}
+    for name, leaf in _named_leaves(tree).items():
+        if eqx.is_array(leaf):
+            arrays[name] = np.asarray(jax.random.key_data(leaf) if _kind(leaf.dtype) == "key" else leaf)
+            if arrays[name].dtype.name in NARROW_FLOATS:
+                arrays[name], narrow[name] = arrays[name].astype(np.float32), leaf.dtype.name
+    header = (
+        {"format": FORMAT, "neurop": neurop.__version__} | header | ({"dtypes": narrow} if narrow else {})
+    )
     with atomic_write(path) as file:
-        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez(file, header=np.frombuffer(_json(header).encode(), np.uint8), **arrays)
 
 
 def read_header(path: PathLike) -> dict[str, Any]:
@@ -89,29 +128,60 @@ def read_header(path: PathLike) -> dict[str, Any]:
 
 def read_tree(path: PathLike, like: Any) -> Any:
     """`like`, with each array replaced by the file's array of the same name and shape."""
+    leaves, narrow = _named_leaves(like), read_header(path).get("dtypes", {})
+    wanted = [name for name, leaf in leaves.items() if eqx.is_array(leaf) or type(leaf) is ShapeDtypeStruct]
     with open_arrays(path) as arrays:
-        unused = set(arrays) - {"header"}
-
-        def read(keys: Any, leaf: Any) -> Any:
-            if not hasattr(leaf, "shape"):
-                return leaf
-            stored = arrays[_name(keys)]
-            if stored.shape != leaf.shape or stored.dtype.kind != leaf.dtype.kind:
+        for name in wanted:
+            stored, leaf = arrays[name], leaves[name]
+            is_key = _kind(leaf.dtype) == "key"
+            form = jax.eval_shape(jax.random.key_data, leaf) if is_key else leaf
+            if stored.shape != form.shape or _kind(stored.dtype) != _kind(form.dtype):
                 raise InputError(
-                    f"{path}: {_name(keys)!r} is {stored.dtype} {stored.shape}, "
-                    f"but should be {leaf.dtype} {leaf.shape}"
+                    f"{path}: {name!r} is {stored.dtype} {stored.shape}, "
+                    f"but should be {form.dtype} {form.shape}"
                 )
-            unused.remove(_name(keys))
-            return jax.device_put(np.asarray(stored))
+            values = np.asarray(stored, NARROW_FLOATS.get(narrow.get(name), stored.dtype.newbyteorder("=")))
+            if is_key:
+                leaves[name] = jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf))
+            else:  # A network's NumPy arrays may be tables that it needs on the host.
+                leaves[name] = values if isinstance(leaf, np.ndarray | np.generic) else jax.device_put(values)
+        if unused := set(arrays) - {"header", *wanted}:
+            raise InputError(f"{path} holds arrays that the model does not have: {', '.join(sorted(unused))}")
+    return jax.tree.unflatten(jax.tree.structure(like), leaves.values())
 
-        tree = jax.tree.map_with_path(read, like)
-    if unused:
-        raise InputError(f"{path} holds arrays that the model does not have: {', '.join(sorted(unused))}")
-    return tree
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=np.generic.item)
 
 
-def _name(keys: Any) -> str:
-    return jax.tree_util.keystr(keys, simple=True, separator=".")
+def _kind(dtype: Any) -> str:
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        return "key"
+    return "f" if jnp.issubdtype(dtype, jnp.floating) else dtype.kind
+
+
+def _named_leaves(tree: Any) -> dict[str, Any]:
+    """Each leaf under its path. One that is taken, by another leaf or by `np.savez`, gets a mark."""
+    leaves: dict[str, Any] = {}
+    for keys, leaf in jax.tree.leaves_with_path(tree):
+        name = jax.tree_util.keystr(keys, simple=True, separator=".")
+        while name in leaves or name in ("", "header", "file", "allow_pickle"):
+            name += "'"
+        leaves[name] = leaf
+    return leaves
+
+
+def _description(path: Path) -> dict[str, Any]:
+    if not path.exists() and any(path.parent.glob("state*.npz")) and path.name == MODEL_FILE:
+        raise InputError(f"the run in {path.parent} has no model yet; finish it with --resume")
+    header = read_header(path)
+    if not isinstance(header.get("model"), dict):
+        raise InputError(f"{path} holds an unfinished run's state, not a model; finish it with --resume")
+    return header["model"]
+
+
+def _innermost(description: dict[str, Any]) -> dict[str, Any]:
+    return _innermost(description["model"]) if isinstance(description.get("model"), dict) else description
 
 
 def _arguments(kind: Any) -> list[str]:
@@ -119,29 +189,32 @@ def _arguments(kind: Any) -> list[str]:
 
 
 def _describe(model: Any) -> dict[str, Any]:
-    """A model as its constructor's arguments, each of which it keeps under the same name."""
+    """One of our models as its constructor's arguments, each of which it keeps under the same name."""
+    own = {"type": OWN, "class": type(model).__name__}
     if type(model) not in MODELS.values():
-        raise InputError(f"cannot save a {type(model).__name__}; the models are {', '.join(MODELS)}")
-    settings = {name: getattr(model, name) for name in _arguments(type(model)) if name != "key"}
-    if "model" in settings:
-        settings["model"] = _describe(settings["model"])
-    if "activation" in settings:
-        names = [name for name, function in ACTIVATIONS.items() if function is settings["activation"]]
+        return own
+    description = {"type": type(model).__name__}
+    description |= {name: getattr(model, name) for name in _arguments(type(model)) if name != "key"}
+    if "model" in description:
+        return description | {"model": _describe(model.model)}
+    if "activation" in description:
+        names = [name for name, function in ACTIVATIONS.items() if function is model.activation]
         if not names:
-            raise InputError(
-                f"a checkpoint names its activation, so use one of jax.nn's {', '.join(ACTIVATIONS)}"
-            )
-        settings["activation"] = names[0]
-    return {"type": type(model).__name__} | settings
+            return own
+        description["activation"] = names[0]
+    # A model in which the user has replaced a part is no longer what its arguments say.
+    return description if jax.tree.structure(_rebuild(description)) == jax.tree.structure(model) else own
 
 
-def _rebuild(description: dict[str, Any]) -> Any:
+def _rebuild(description: dict[str, Any], network: Any = None) -> Any:
+    """The model's outline: its wrappers around `network`, or around one of ours that has only shapes."""
     settings = dict(description)
-    kind = MODELS[settings.pop("type")]
     if "model" in settings:
-        settings["model"] = _rebuild(settings["model"])
+        settings["model"] = _rebuild(settings["model"], network)
+        return MODELS[settings.pop("type")](**settings)
+    if network is not None:
+        return network
+    kind = MODELS[settings.pop("type")]
     if "activation" in settings:
         settings["activation"] = ACTIVATIONS[settings["activation"]]
-    if "key" in _arguments(kind):
-        settings["key"] = jax.random.key(0)
-    return kind(**settings)
+    return jax.eval_shape(lambda: kind(**settings, key=jax.random.key(0)))

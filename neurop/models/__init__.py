@@ -4,12 +4,13 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
 from neurop.models.fno import FNO
 from neurop.models.laplace import LNO, LaplaceLayer
 from neurop.models.pole_residue import PoleResidueConv, PoleResidueLNO
 from neurop.models.spectral import SpectralConv
-from neurop.models.wrappers import Scaled, Symmetrised
+from neurop.models.wrappers import Scaled, Symmetrised, unwrapped
 
 __all__ = [
     "FNO",
@@ -21,9 +22,11 @@ __all__ = [
     "SpectralConv",
     "Symmetrised",
     "count_parameters",
+    "unwrapped",
 ]
 
 
 def count_parameters(model: Any) -> int:
-    """The number of real values that training may change."""
-    return sum(leaf.size for leaf in jax.tree.leaves(model) if eqx.is_inexact_array(leaf))
+    """The number of real values that training may change. A complex weight has two."""
+    weights = filter(eqx.is_inexact_array, jax.tree.leaves(model))
+    return sum(weight.size * (2 if jnp.iscomplexobj(weight) else 1) for weight in weights)

@@ -107,6 +107,11 @@ class Symmetrised(Module):
         )
 
 
+def unwrapped(model: Any) -> Any:
+    """The network inside any `Scaled` and `Symmetrised`."""
+    return unwrapped(model.model) if type(model) in (Scaled, Symmetrised) else model
+
+
 class Symmetry(eqx.Module):
     """A reordering of the grid axes, then a reflection of some. Axes are counted from the end."""
 

@@ -3,7 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -54,6 +56,51 @@ def test_format_1_opens_in_a_fresh_process_and_predicts_what_it_did():
         assert distance(np.array(actual), np.array(wanted)) < 1e-5
 
 
+class Own(eqx.Module):
+    header: jax.Array
+    parts: dict
+    activation: object = jax.nn.tanh
+
+    def __call__(self, field):
+        return self.activation(field * self.header.astype("f") * self.parts["a.b"].imag)
+
+
+def own(seed):
+    values = normal(4, seed=seed)
+    parts = {
+        "a.b": jnp.complex64(values[0] + 1j * values[1]),
+        "a": {"b": np.arange(3) + seed},
+        "key": jax.random.key(seed),
+    }
+    return Own(jnp.bfloat16(values[2]), parts)
+
+
+@pytest.mark.parametrize("like", [own(1), models.Scaled.from_fields(own(1), FIELD, FIELD)])
+def test_a_users_network_comes_back_inside_the_files_wrappers(like, tmp_path):
+    model = models.Scaled.from_fields(models.Symmetrised(own(0), 1), FIELD + 5, 3 * FIELD)
+    io.save(tmp_path / "model.npz", model)
+    assert eqx.tree_equal(io.load(tmp_path, like=like), model, typematch=True)
+    with pytest.raises(InputError, match=r"weights of a Own.*like="):
+        io.load(tmp_path)
+    with pytest.raises(InputError, match=r"header' is float32 .* should be complex64"):
+        io.load(tmp_path, like=Own(jnp.complex64(1), own(0).parts))
+
+
+def test_one_of_our_models_that_its_arguments_do_not_describe_needs_like(tmp_path):
+    altered = eqx.tree_at(lambda model: model.blocks[1].convolution, MODELS["fno"](), jnp.sin)
+    for model in altered, models.LaplaceLayer(8, 2, 1, key=KEY, activation=jnp.sin):
+        io.save(tmp_path / "model.npz", model)
+        assert eqx.tree_equal(io.load(tmp_path, like=model), model)
+        with pytest.raises(InputError, match="like="):
+            io.load(tmp_path)
+
+
+def test_like_must_be_the_network_that_the_file_describes():
+    assert eqx.tree_equal(io.load(STORED / "fno.npz", like=MODELS["fno"]()), io.load(STORED / "fno.npz"))
+    with pytest.raises(InputError, match=r"padding was 0\.5, now 0\.0"):
+        io.load(STORED / "spectral.npz", like=models.SpectralConv(2, 3, (2,), key=KEY, grid="centres"))
+
+
 def header(arrays, **changes):
     return np.frombuffer(json.dumps(json.loads(arrays["header"].tobytes()) | changes).encode(), np.uint8)
 
@@ -82,8 +129,8 @@ def test_a_damaged_checkpoint_is_refused(damage, message, tmp_path):
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     path = tmp_path / "model.npz"
     path.write_bytes(b"old")
-    with pytest.raises(InputError, match="names its activation"):
-        io.save(path, models.LaplaceLayer(2, 2, 1, key=KEY, activation=lambda x: x))
+    with pytest.raises(InputError, match="not a pytree that holds arrays"):
+        io.save(path, lambda field: field)
 
     def disk_full(file, **arrays):
         file.write(b"half")
