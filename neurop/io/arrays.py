@@ -1,39 +1,39 @@
 """Open a file of named arrays without trusting it: no pickles, no other files, no unchecked sizes."""
 
 import os
-import zipfile
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+
+import numpy as np
 
 from neurop.errors import InputError
 from neurop.files import PathLike
 from neurop.io import formats
-from neurop.io.stored import StoredArray, reading
+from neurop.io.stored import Box, StoredArray, reading
 
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_OLD_TORCH_SIGNATURE = bytes.fromhex("6cfc9c46f9206aa85019")
 _KEYS_SHOWN = 20
 
 
 class Arrays(Mapping[str, StoredArray]):
-    """The arrays of an open file. A missing key is an `InputError` that lists those present."""
+    """The arrays of an open file. A key with `*` stacks those that match, along a new first axis."""
 
     def __init__(self, path: str, format_name: str, listing: formats.Listing) -> None:
         self.path, self.format, self._listing = path, format_name, listing
 
     def __getitem__(self, key: str) -> StoredArray:
-        if key not in self:
+        names = list(self) if self.format == "npy" else self._matches(key)  # A lone array has no name.
+        if not names:
             present = ", ".join(map(repr, list(self)[:_KEYS_SHOWN])) or "no arrays"
             more = f" and {len(self) - _KEYS_SHOWN} more" if len(self) > _KEYS_SHOWN else ""
             raise InputError(f"{self.path} has no array {key!r}; it holds {present}{more}")
         label = f"{self.path}: {key!r}"
         with reading(label):
-            return self._listing[key if key in self._listing else key.lstrip("/")](label)
+            members = [self._listing[name](f"{self.path}: {name!r}") for name in names]
+        return _stacked(label, members) if "*" in key and key not in names else members[0]
 
     def __contains__(self, key: object) -> bool:
-        return (
-            key in self._listing or str(key).lstrip("/") in self._listing
-        )  # HDF5 tools show a leading slash.
+        return bool(self._matches(str(key)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._listing)
@@ -41,39 +41,37 @@ class Arrays(Mapping[str, StoredArray]):
     def __len__(self) -> int:
         return len(self._listing)
 
+    def samples(self, key: str) -> list[str]:
+        """What `*` stands for in each array that matches, with numbers in their order: 2 before 10."""
+        pattern = re.compile(re.escape(key.lstrip("/")).replace(r"\*", "([^/]*)", 1))
+        found = [match[1] for match in map(pattern.fullmatch, self) if match] if "*" in key else []
+        return sorted(found, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(30), name))
+
+    def _matches(self, key: str) -> list[str]:
+        exact = [name for name in (key, key.lstrip("/")) if name in self._listing]  # HDF5 tools show a slash.
+        return exact[:1] or [key.lstrip("/").replace("*", name, 1) for name in self.samples(key)]
+
 
 @contextmanager
 def open_arrays(path: PathLike) -> Iterator[Arrays]:
-    """Open an .npz, MATLAB, HDF5 or PyTorch file. Its first bytes tell the format, whatever the suffix."""
-    path = os.fspath(path)
-    try:
-        with open(path, "rb") as file:
-            head = file.read(2**16)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    """Open a NumPy, MATLAB, HDF5, NetCDF or PyTorch file. Its first bytes tell which, whatever the suffix."""
     with ExitStack() as stack:
-        with reading(path):
-            arrays = Arrays(path, *_list_arrays(path, head, stack))
+        try:
+            file = stack.enter_context(open(path, "rb"))
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+        with reading(str(path)):
+            arrays = Arrays(os.fspath(path), *formats.list_arrays(os.fspath(path), file, stack))
         yield arrays
 
 
-def _list_arrays(path: str, head: bytes, stack: ExitStack) -> tuple[str, formats.Listing]:
-    if head.startswith(b"PK"):
-        archive = stack.enter_context(zipfile.ZipFile(path))
-        if any(name.endswith("/data.pkl") for name in archive.namelist()):
-            return "PyTorch", formats.list_torch(path, archive)
-        return "npz", formats.list_npz(archive, stack)
-    if head.startswith(b"MATLAB 7.3"):
-        return "MATLAB v7.3", formats.list_hdf5(path, stack, matlab=True)
-    # A user block of 512 bytes, or twice, four times... that, may come first.
-    if any(head.startswith(_HDF5_SIGNATURE, offset) for offset in (0, *(2**n for n in range(9, 16)))):
-        return "HDF5", formats.list_hdf5(path, stack, matlab=False)
-    if head.startswith(b"MATLAB") or head[124:128] in (b"\0\1IM", b"\1\0MI"):
-        return "MATLAB v5", formats.list_matlab5(path, stack)
-    if _OLD_TORCH_SIGNATURE in head[:32]:
-        return "PyTorch", formats.list_torch(path, None)
-    if head.startswith(b"\x93NUMPY"):
-        raise InputError(f"{path} holds one array with no name; save named arrays with numpy.savez")
-    if head.startswith(b"version https://git-lfs"):
-        raise InputError(f"{path} is a Git LFS pointer, not the data; run `git lfs pull`")
-    raise InputError(f"{path} is {'not an .npz, MATLAB, HDF5 or PyTorch file' if head else 'empty'}")
+def _stacked(label: str, members: list[StoredArray]) -> StoredArray:
+    first, dtype = members[0], np.result_type(*{member.dtype for member in members})
+    if odd := next((member for member in members if member.shape != first.shape), None):
+        raise InputError(f"{odd.label} has shape {odd.shape}, but the first sample has {first.shape}")
+
+    def fetch(box: Box) -> np.ndarray:
+        return np.stack([member.read(box[1:]) for member in members[box[0]]])
+
+    names = ("sample", *(first.names or [""] * len(first.shape)))
+    return StoredArray(label, (len(members), *first.shape), dtype, fetch, False, (1, *first.shape), names)

@@ -34,34 +34,26 @@ class Benchmark:
 
 def read_coefficients(path: PathLike) -> np.ndarray:
     """Read rows of sample, c1, c2, c3 into an array of shape (24, 3), ordered by sample."""
-    columns = [0, 1, 2, 3]
+    header = ["sample", *COEFFICIENTS]
     rows: dict[int, list[float]] = {}
     decimal_marks: set[str] = set()
     lines = _lines(path)
     for where, line in lines:
-        cells = _cells(line.partition("#")[0], where)
-        if not rows and not _is_data(cells, line):  # A title or the header, which athena writes as a comment.
-            columns = _named_columns(cells) or _named_columns(_cells(line.lstrip("#"), where)) or columns
-            continue
-        if not cells:
-            continue
-        if len(cells) != len(columns):
-            raise InputError(
-                f"{where}: expected 4 values (sample, c1, c2, c3), got {len(cells)}: {line[:80]!r}"
-            )
-        sample, *values = (_number(cells[column], where) for column in columns)
-        decimal_marks.update(re.findall("[.,]", "".join(cells)))
-        if len(decimal_marks) > 1:
-            raise InputError(
-                f"{where}: the table mixes decimal points and commas; use one of them throughout"
-            )
-        if sample not in range(1, SAMPLES + 1):
-            raise InputError(
-                f"{where}: the sample must be a whole number from 1 to {SAMPLES}, got {sample:g}"
-            )
-        if sample in rows:
-            raise InputError(f"{where}: sample {sample:g} appears twice")
-        rows[int(sample)] = values
+        cells = _cells(line.partition("#")[0])
+        numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells if cell]
+        if not rows and not any(numbers[:1]) and sum(numbers) < 3:  # A title, or the header.
+            names = [re.sub(r"[\W_]", "", cell.lower()) for cell in _cells(line.lstrip("#").split("#")[0])]
+            header = names if set(COEFFICIENTS) <= set(names) else header
+        elif numbers:
+            sample, *values = (_number(cell, where) for cell in _in_order(cells, header, where))
+            decimal_marks.update(re.findall("[.,]", "".join(cells)))
+            if len(decimal_marks) > 1:
+                raise InputError(f"{where}: the table mixes decimal points and commas; use one of them")
+            if sample not in range(1, SAMPLES + 1):
+                raise InputError(f"{where}: sample {sample:g} is not a whole number from 1 to {SAMPLES}")
+            if sample in rows:
+                raise InputError(f"{where}: sample {sample:g} appears twice")
+            rows[int(sample)] = values
     if missing := [str(sample) for sample in range(1, SAMPLES + 1) if sample not in rows]:
         lacking = f"no row for sample {', '.join(missing)}" if rows else "rows are sample, c1, c2, c3"
         raise InputError(f"{lines[-1][0]}: the table ends after {len(rows)} of {SAMPLES} rows; {lacking}")
@@ -81,25 +73,17 @@ def read_benchmark(path: PathLike) -> Benchmark:
             errors[match[1]] = _number(match[2], where)
         elif match := _STATE_LINE.fullmatch(text):
             if int(match[1]) != len(states) + 1:
-                raise InputError(
-                    f"{where}: expected point {len(states) + 1}, got point {int(match[1])}; "
-                    "a line is missing, repeated or out of order"
-                )
+                raise InputError(f"{where}: expected point {len(states) + 1}, got point {int(match[1])}")
             states.append((_number(match[2], where), _number(match[3], where)))
         elif text:
-            raise InputError(
-                f"{where}: expected {'=X, '.join(ERROR_NAMES)}=X or final_state_N_pred=X,ref=Y, "
-                f"got {line[:80]!r}"
-            )
-    if missing := [name for name in ERROR_NAMES if name not in errors] + ["final_state_1_pred"] * (
-        not states
-    ):
+            forms = f"{'=X, '.join(ERROR_NAMES)}=X or final_state_N_pred=X,ref=Y"
+            raise InputError(f"{where}: expected {forms}, got {line[:80]!r}")
+    missing = [name for name in ERROR_NAMES if name not in errors] + ["final_state_1_pred"] * (not states)
+    if missing:
         raise InputError(f"{lines[-1][0]}: the file ends without {' or '.join(missing)}")
     predicted, reference = np.array(states).T.copy()
     if abs(reference[-1] - 1) > 1e-6 and abs(predicted[-1] - 1) > 1e-6:
-        raise InputError(
-            f"{lines[-1][0]}: the file ends before the right end, whose values are 1; is it cut off?"
-        )
+        raise InputError(f"{lines[-1][0]}: the file stops before the right end, whose values are 1")
     return Benchmark(errors[ERROR_NAMES[0]], errors[ERROR_NAMES[1]], predicted, reference)
 
 
@@ -136,43 +120,30 @@ def _lines(path: PathLike) -> list[tuple[str, str]]:
     return [(f"{path}, line {number}", line.strip()) for number, line in numbered if line.strip()]
 
 
-def _cells(line: str, where: str) -> list[str]:
-    """Split a row, without the empty cells that a spreadsheet leaves on either side of it."""
-    line = line.strip()
-    separator = next((mark for mark in ";|\t," if mark in line), " ")
-    if separator == "," and len(words := line.split()) == 4 and all(map(_NUMBER.fullmatch, words)):
-        separator = "," if words[0].endswith(",") else " "  # Spaces between numbers with decimal commas.
-    try:
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        ]
-    except csv.Error as error:
-        raise InputError(f"{where}: not a row of a table: {error}") from error
-    filled = [index for index, cell in enumerate(cells) if cell]
-    return cells[filled[0] : filled[-1] + 1] if filled else []
+def _cells(line: str) -> list[str]:
+    """Split a row at the mark that gives the most numbers and coefficients' names."""
+    line = line.strip()[: csv.field_size_limit()]
+    splits = (next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in ",;|\t ")
+    rows = ([cell.strip() for cell in split] for split in splits)
+    return max(rows, key=lambda row: sum(bool(_NUMBER.fullmatch(cell.lstrip("cC_ "))) for cell in row))
 
 
-def _is_data(cells: list[str], line: str) -> bool:
-    """Whether this is a row of the table, be it a damaged one, rather than a title or header."""
-    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
-    tabular = len(cells) > 2 and cells != line.split()
-    return any(numbers) and (numbers[0] or tabular or 2 * sum(numbers) > len(cells))
-
-
-def _named_columns(header: list[str]) -> list[int] | None:
-    """Where sample, c1, c2 and c3 are, if these cells name them."""
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    if len(names) != 4 or not set(COEFFICIENTS) <= set(names):
-        return None
-    columns = [names.index(name) for name in COEFFICIENTS]
-    return [*(set(range(4)) - set(columns)), *columns]
+def _in_order(cells: list[str], header: list[str], where: str) -> list[str]:
+    """A row's sample, c1, c2 and c3."""
+    if len(header) != len(cells):  # Then empty cells are a spreadsheet's margins, and not columns.
+        header, cells = ("\n".join(row).strip().split("\n") for row in (header, cells))
+    header = ["sample", *header] if len(header) == 3 else header
+    if len(header) != len(cells):
+        raise InputError(f"{where}: expected {len(header)} values ({', '.join(header)}), got {len(cells)}")
+    others = [(name, cell) for name, cell in zip(header, cells, strict=True) if name not in COEFFICIENTS]
+    _, sample = max(others, key=lambda c: (c[0] == "sample", bool(c[1]), bool(c[0])), default=("", ""))
+    return [sample, *(cells[header.index(name)] for name in COEFFICIENTS)]
 
 
 def _number(text: str, where: str) -> float:
     text = text.strip()
     value = float(text.lower().replace("d", "e").replace(",", ".")) if _NUMBER.fullmatch(text) else math.nan
     if not abs(value) < 3e38:  # The range of float32.
-        raise InputError(
-            f"{where}: " + (f"{text[:40]!r} is not a finite number" if text else "a value is missing")
-        )
+        fault = f"{text[:40]!r} is not a finite number" if text else "a value is missing"
+        raise InputError(f"{where}: {fault}")
     return value

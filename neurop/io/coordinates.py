@@ -1,13 +1,18 @@
-"""The kind of a stored grid, and how to take every few points of it without changing that kind."""
+"""What a file states about the axes of an array: which is which, and where their points lie."""
 
+import itertools
 import math
 import posixpath
+from typing import NamedTuple
 
 import numpy as np
 
 from neurop.errors import InputError
+from neurop.files import PathLike
 from neurop.grid import GridKind
 from neurop.io.arrays import Arrays
+from neurop.io.axes import LETTERS, Part
+from neurop.io.stored import StoredArray
 
 # How far the domain reaches past the first and the last point, in grid spacings.
 _OVERHANGS: dict[GridKind, tuple[float, float]] = {
@@ -18,88 +23,127 @@ _OVERHANGS: dict[GridKind, tuple[float, float]] = {
 _MOST_POINTS = 2**22
 
 
-def find_coordinates(arrays: Arrays, fields: list[str], axes: str) -> dict[str, np.ndarray]:
-    """For each axis, the vector `x-coordinate` or `x` (and so on) beside the fields or at the root."""
-    found = {}
-    for axis in axes:
-        groups = (posixpath.dirname(fields[0]), "")
-        keys = [posixpath.join(group, name) for group in groups for name in (f"{axis}-coordinate", axis)]
-        for key in keys:
-            if key in arrays and key not in fields and (points := _as_coordinates(arrays, key)) is not None:
-                found[key] = points
-                break
+class Vector(NamedTuple):
+    key: str
+    points: np.ndarray
+    unit: str
+
+    def at(self, picks: list[slice]) -> np.ndarray:
+        return np.mean([self.points[pick] for pick in picks], axis=0)
+
+
+def find_vectors(arrays: Arrays, lead: Part, parts: list[Part]) -> dict[str, Vector]:
+    """The coordinates beside `lead` or at the root, by the letter of their axis or else by its name."""
+    found: dict[str, Vector] = {}
+    names = [name for name in lead.array.names if name]
+    wanted = [
+        *names,
+        "t-coordinate",
+        "t",
+        "time",
+        "times",
+        *(a + end for a in "zyx" for end in ("-coordinate", "")),
+    ]
+    for *folders, name in itertools.product(
+        {posixpath.dirname(lead.key): 0, "": 0}, ("", "grid", "dimensions"), wanted
+    ):
+        axis, key = LETTERS.get(name.lower(), name), posixpath.join(*folders, name)
+        if axis not in (*found, "n", "c") and key in arrays and key not in [part.key for part in parts]:
+            stated = name in names or name.endswith("-coordinate")
+            if (points := _as_points(array := arrays[key], stated)) is not None:
+                found[axis] = Vector(key, points, array.unit)
     return found
 
 
-def stored_kind(
-    path: str, coordinates: dict[str, np.ndarray], shape: tuple[int, ...], default: GridKind
-) -> tuple[GridKind, str]:
+def fitting_axes(lead: Part, first: Part, vectors: dict[str, Vector]) -> dict[str, set[int]]:
+    """For each letter, the axes of `lead` that it may be: by their names, or else by their lengths."""
+    marks, shape = dict(lead.marks), lead.array.shape
+    free = {axis for axis in range(len(shape)) if {axis} not in marks.values()}
+    for letter in set(vectors) & set("tzyx" if "x" in vectors else "t") - set(marks):
+        spare = {axis: len(vectors[letter].points) - shape[axis] for axis in free}
+        marks[letter] = {axis for axis in free if spare[axis] == 0}
+        if letter == "t" and vectors["t"].key.endswith("-coordinate") and spare.get(1) in (0, 1):
+            marks["t"], lead.timed = {1}, True  # PDEBench's files, which may have one time too many.
+        elif letter == "t" and not marks["t"] - {0}:  # The times may include the input's frames.
+            marks["t"] |= {axis for axis in free if spare[axis] in (1, *first.array.shape[axis : axis + 1])}
+    return {letter: axes for letter, axes in marks.items() if axes or letter == "t"}
+
+
+def vector_of(lead: Part, letter: str, vectors: dict[str, Vector]) -> Vector | None:
+    """The coordinates of a grid axis. On a square grid, one vector may serve for all."""
+    axis = lead.layout.index(letter)
+    name = "".join(lead.array.names[axis : axis + 1])
+    choices = [vectors.get(each) for each in ([LETTERS.get(name.lower(), name)] if name else letter + "xyz")]
+    return next((each for each in choices if each and len(each.points) == lead.array.shape[axis]), None)
+
+
+def domain(points: np.ndarray, kind: GridKind) -> tuple[float, float]:
+    start, end = points[[0, -1]] + (points[-1] - points[0]) / (len(points) - 1) * np.array(_OVERHANGS[kind])
+    return float(start), float(end)
+
+
+def stored_kind(path: PathLike, space: dict[str, Vector | None], default: GridKind) -> tuple[GridKind, str]:
     """The grid kind that the coordinates show, and how that is known."""
-    fitting = {key: points for key, points in coordinates.items() if len(points) in shape}
-    if not fitting:
-        reason = f"{', '.join(coordinates)} fits no grid axis" if coordinates else "no stored coordinates"
-        return default, f"the default: {reason}; --grid sets another"
+    vectors = {vector.key: vector.points for vector in space.values() if vector}
+    if not vectors:
+        return default, "the default: no stored coordinates fit; --grid sets another"
     kinds = sorted(_OVERHANGS, key=lambda kind: kind != default)
-    for key, points in fitting.items():
+    for key, points in vectors.items():
         if not is_uniform(points):
             raise InputError(f"{path}: {key!r} is not evenly spaced; resample, or give --grid to ignore it")
-        kinds = [kind for kind in kinds if kind in _likeliest_kinds(points)]
-    spans = " and ".join(f"{key} from {points[0]:g} to {points[-1]:g}" for key, points in fitting.items())
+        likeliest = _likeliest_kinds(np.sort(points))
+        kinds = [kind for kind in kinds if kind in likeliest]
+    spans = " and ".join(f"{key} from {points[0]:g} to {points[-1]:g}" for key, points in vectors.items())
     if not kinds:
         raise InputError(f"{path}: {spans} are different kinds of grid; choose one with --grid")
-    if len(kinds) > 1:
-        return kinds[0], f"{spans} could also be {' or '.join(kinds[1:])}; --grid sets that"
-    return kinds[0], f"judged by {spans}"
+    rivals = f"; it could also be {' or '.join(kinds[1:])}, which --grid sets" if kinds[1:] else ""
+    return kinds[0], f"judged by {spans}{rivals}"
 
 
 def is_uniform(points: np.ndarray) -> bool:
-    if not np.isfinite(points).all():
-        return False
     even, step = np.linspace(points[0], points[-1], len(points), retstep=True)
     return bool(step != 0 and np.abs(points - even).max() <= 0.05 * abs(step) + _rounding(points))
 
 
-def strided(path: str, points: int, kind: GridKind, stride: int) -> slice:
-    """Every `stride`th point of an axis, such that they cover the same domain as a grid of the same kind."""
+def strided(path: PathLike, points: int, kind: GridKind, stride: int) -> list[slice]:
+    """The points whose mean is a grid of the same kind and domain, `stride` times as coarse."""
     cells = points - 1 if kind == "nodes" else points
     usable = [step for step in range(1, min(points, max(stride + 1, 17))) if cells % step == 0]
     if stride not in usable:
-        nodes = kind != "nodes" and (points - 1) % stride == 0
+        nodes = ", or --grid nodes if the points include both ends" * (
+            (points - 1) % stride == 0 and cells == points
+        )
         raise InputError(
             f"{path}: --stride {stride} does not divide the {cells} cells of a {kind} axis "
-            f"of {points} points into a smaller grid; use one of {', '.join(map(str, usable[:12]))}"
-            + ", or --grid nodes if the points include both ends"
-            * nodes
+            f"of {points} points into a smaller grid; use one of {', '.join(map(str, usable[:12]))}{nodes}"
         )
-    return slice((stride - 1) // 2 if kind == "centres" else 0, None, stride)
+    starts = {(stride - 1) // 2, stride // 2} if kind == "centres" else {0}
+    return [slice(start, None, stride) for start in sorted(starts)]
 
 
-def _as_coordinates(arrays: Arrays, key: str) -> np.ndarray | None:
-    try:
-        array = arrays[key]
-        length = math.prod(array.shape)
-        if array.dtype.kind not in "iuf" or length not in array.shape or not 1 < length <= _MOST_POINTS:
-            return None
-        points = np.asarray(array, np.float64).ravel()  # MATLAB's vectors are 1 x n.
-    except InputError:
-        if key.endswith("-coordinate"):
-            raise
+def _as_points(array: StoredArray, stated: bool) -> np.ndarray | None:
+    rows = array.shape[0] if array.names[:1] == ("sample",) and len(array.shape) > 1 else 1
+    length = math.prod(array.shape) // max(rows, 1)  # MATLAB's vectors are 1 x n.
+    if array.dtype.kind not in "iuf" or length not in array.shape or not 1 < length <= _MOST_POINTS:
         return None
-    # A plain x or y may as well be a field with one sample, or a label for each sample.
-    ordered = (points[1:] > points[:-1]).all() or (points[1:] < points[:-1]).all()
-    return points if ordered or key.endswith("-coordinate") else None
+    table = np.asarray(array, np.float64).reshape(rows, length)
+    steps = np.diff(table)
+    if not (stated or (steps > 0).all() or (steps < 0).all()) or not table.any():
+        return None  # A plain x or y may as well be a field, a label for each sample, or unwritten.
+    if not np.abs(steps - steps[0]).max() <= 1e-3 * np.abs(steps[0]).max() + _rounding(table):
+        raise InputError(f"{array.label} is not finite, or its spacing differs between samples; resample")
+    return table[0]
 
 
 def _likeliest_kinds(points: np.ndarray) -> list[GridKind]:
     """Files state no domain, so take the kinds that give it the roundest ends, such as (-1, 1)."""
-    low, high = points.min(), points.max()
-    step = (high - low) / (len(points) - 1)
+    step = np.ptp(points) / (len(points) - 1)
     tolerance = 0.002 * step + _rounding(points)
-    decade = 10.0 ** math.ceil(math.log10(high - low + step))
+    decade = 10.0 ** math.ceil(math.log10(step * len(points)))
     units = np.array([decade, decade / 10, math.pi, decade / 100, decade / 1000])[:, None]  # Roundest first.
 
     def roundness(kind: GridKind) -> tuple[list[bool], bool]:
-        ends = np.array([low, high]) + step * np.array(_OVERHANGS[kind])
+        ends = np.array(domain(points, kind))
         whole = np.abs(ends - units * np.round(ends / units)) <= tolerance
         return whole.all(axis=1).tolist(), bool(abs(ends[0]) <= tolerance)
 

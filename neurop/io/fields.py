@@ -1,5 +1,6 @@
-"""Read a user's arrays as fields: float32, shaped (sample, [time,] channel, *grid)."""
+"""Read a user's arrays as fields, shaped (sample, [time,] channel, *grid)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,17 +8,21 @@ import numpy as np
 from neurop.errors import InputError
 from neurop.files import PathLike
 from neurop.grid import GridKind, check_kind
-from neurop.io import coordinates, layouts
+from neurop.io import coordinates
 from neurop.io.arrays import open_arrays
-from neurop.io.layouts import to_layout
-from neurop.io.values import check_real, coarsely_rounded, read_float32
+from neurop.io.axes import AxisSolver, Part, leader, stacked
+from neurop.io.layouts import grid_axes, to_layout
+from neurop.io.trajectories import frames_before, time_step
+from neurop.io.values import check_real, joined, read_parts
 
 __all__ = ["Fields", "read_fields", "to_layout"]
+
+Keys = str | Sequence[str]
 
 
 @dataclass(frozen=True)
 class Fields:
-    """Inputs and targets on one grid, and how the file held them."""
+    """Inputs and targets on one grid, in float32, or in float64 where a channel needs its digits."""
 
     inputs: np.ndarray
     """(sample, channel, *grid); for trajectories, the initial states."""
@@ -29,8 +34,24 @@ class Fields:
     """The file's own order of axes, for `to_layout`; empty without a target."""
     trajectories: bool = False
     target_starts_with_input: bool = False
-    """Whether the file's trajectories hold the initial state themselves."""
     notes: tuple[str, ...] = ()
+    coordinates: tuple[np.ndarray | None, ...] = ()
+    """The points of each grid axis, where the file has them."""
+    time_step: float | None = None
+    time_unit: str = ""
+    given: tuple[np.ndarray, ...] = ()
+    """For each key, a view (sample, time, channel, *grid). What does not change has one frame."""
+    first_frames: np.ndarray | None = None
+    """(sample, time, channel, *grid): the beginning that the input holds, or one frame of a whole run."""
+    target_start: int = 0
+    """The frame at which the file's own target begins."""
+    layout: str = ""
+    """The value of `layout` that reads these keys in this way."""
+
+    @property
+    def domain(self) -> tuple[tuple[float, float] | None, ...]:
+        """Where each axis starts and ends, in its own direction."""
+        return tuple(None if x is None else coordinates.domain(x, self.grid) for x in self.coordinates)
 
     def describe(self) -> str:
         """What was understood, and from where."""
@@ -39,123 +60,101 @@ class Fields:
 
 def read_fields(
     path: PathLike,
-    input_key: str,
-    target_key: str | None = None,
+    input_key: Keys,
+    target_key: Keys | None = None,
     *,
+    given: Keys = (),
     layout: str | None = None,
     grid: GridKind | None = None,
     stride: int = 1,
     limit: int | None = None,
     trajectories: bool = False,
+    input_precedes: bool = False,
+    history: int = 1,
     dimensions: int | None = None,
     channels: int | None = None,
     default_grid: GridKind = "periodic",
+    default_layout: str | None = None,
 ) -> Fields:
-    """Read the first `limit` samples, at every `stride`th grid point. docs/file-formats.md has the rules.
+    """Read the first `limit` samples, at every `stride`th grid point. Several keys are stacked as channels.
 
-    `layout` names the axes, such as "nyxc" or "nx,nxt". If the fields are for a model that exists already,
-    `dimensions`, `channels` and `default_grid` are its grid axes, input channels and kind of grid.
+    The last five arguments describe a model that exists already: the frames, grid axes and input channels
+    that it takes, and its training file's grid and layout. docs/file-formats.md has the rules.
     """
     for name, value in ("--stride", stride), ("--limit", 1 if limit is None else limit):
         if not isinstance(value, int | np.integer) or value < 1:
             raise InputError(f"{name} must be a whole number from 1 up, got {value!r}")
-    if grid is not None:
-        check_kind(grid)
-    given = [] if layout is None else layouts.parse(layout)
-    trajectories = trajectories or any("t" in each for each in given)
-    keys = [input_key] if target_key is None else [input_key, target_key]
+    check_kind(grid or default_grid)
+    roles = {"input": input_key, "target": target_key or [], "given": given}
+    keys = {role: [named] if isinstance(named, str) else list(named) for role, named in roles.items()}
+    trajectories = trajectories or "t" in (layout or "").lower()
+    if not keys["input"] or (given and not trajectories):
+        raise InputError("name what is known with --input; --given is only for --trajectories")
 
     with open_arrays(path) as arrays:
-        stored = [check_real(arrays[key]) for key in keys]
-        shapes = [array.shape for array in stored]
-        what = f"{path}: " + " and ".join(f"{key!r} {arrays[key].shape}" for key in dict.fromkeys(keys))
-        space = coordinates.find_coordinates(arrays, keys, layouts.GRID_AXES)
-        times = coordinates.find_coordinates(arrays, keys, "t")
-        if not (trajectories or given):
-            _refuse_unannounced_time(what, shapes, times)
-        orders = layouts.settle(
-            what, shapes, given, trajectories, dimensions, channels, tuple(map(len, space.values()))
-        )
+        parts = [Part(role, key, check_real(arrays[key])) for role in keys for key in keys[role]]
+        what = f"{path}: " + " and ".join(dict.fromkeys(f"{p.key!r} {p.array.shape}" for p in parts))
+        if len({tuple(arrays.samples(part.key)) for part in parts if "*" in part.key}) > 1:
+            raise InputError(f"{what}: these keys match different groups, so their samples would not pair up")
+        lead = leader(parts)
+        vectors = coordinates.find_vectors(arrays, lead, parts)
+        lead.marks = coordinates.fitting_axes(lead, parts[0], vectors)
+        AxisSolver(what, parts, lead, trajectories, dimensions, channels).solve(layout, default_layout)
 
-        points = layouts.grid_shape(shapes[0], orders[0])
-        kind, source = (
-            (grid, "as given") if grid else coordinates.stored_kind(arrays.path, space, points, default_grid)
-        )
-        selection = {"n": slice(limit)} | {
-            axis: coordinates.strided(arrays.path, size, kind, stride)
-            for axis, size in zip(layouts.grid_axes(orders[0]), points, strict=True)
-        }
-        targets = None if target_key is None else read_float32(stored[1], orders[1], selection)
-        if targets is not None and (input_key, orders[0]) == (target_key, orders[1]):
-            inputs = targets
-        else:  # A second frame is read only to check it against the target.
-            inputs = read_float32(stored[0], orders[0], selection | {"t": slice(len(keys))})
+        sizes = lead.sizes(lead.layout)
+        space = {axis: coordinates.vector_of(lead, axis, vectors) for axis in grid_axes(lead.layout)}
+        kind, source = (grid, "as given") if grid else coordinates.stored_kind(path, space, default_grid)
+        picks = {axis: coordinates.strided(path, sizes[axis], kind, stride) for axis in space}
+        frames = None if target_key else history
+        values = read_parts(parts, sizes, picks | {"n": [slice(limit)]}, frames)
 
-        notes = [f"{path}: {arrays.format}, {len(inputs)} of {shapes[0][orders[0].index('n')]} samples"]
-        for role, key, array, order in zip(("input", "target"), keys, stored, orders, strict=False):
-            count = layouts.sizes(array.shape, order)["c"]
-            held = f"{key!r}, {array.dtype.name} {array.shape}"
-            notes.append(f"{role}: {held}, read as {order} with {count} channel{'s' * (count > 1)}")
-            values = inputs if role == "input" or targets is None else targets
-            notes += [
-                f"warning: channel {channel} of {key!r} varies by less than 1e-4 of its size, "
-                "so float32 loses most of the variation; subtract its mean before saving it"
-                for channel in coarsely_rounded(array, order, selection, values)
-            ]
-        notes.append(f"grid: {' x '.join(map(str, inputs.shape[-len(points) :]))}, {kind} ({source})")
-        if stride > 1:
-            shift = "; the points lie half a stored cell before the centres of the larger cells"
-            shifted = kind == "centres" and stride % 2 == 0
-            notes.append(f"stride: {stride}, from {' x '.join(map(str, points))}{shift * shifted}")
+    known = values["given" if trajectories else "input"]
+    if target_key and all(any(_same(target, other) for other in known) for target in values["target"]):
+        cure = "leave it out of --given" if trajectories else "for steps in time use --trajectories"
+        raise InputError(f"{what}: the model would be handed its own target; {cure}")
+    inputs, targets = joined(what, values["input"]), None
+    if target_key:
+        whole = list(map(id, values["input"])) == list(map(id, values["target"]))
+        targets = inputs if whole else joined(what, values["target"])
 
-        starts_with_input = False
-        if trajectories:
-            frames = inputs if "t" in orders[0] else inputs[:, None]
-            inputs = frames[:, 0].copy()
-            if targets is not None:
-                targets, starts_with_input = _whole_trajectories(what, frames, targets)
-                notes.append(_describe_time(times, targets.shape[1], starts_with_input))
-    target_layout = "" if target_key is None else orders[1]
+    notes = [f"{path}: {arrays.format}, {len(inputs)} of {sizes['n']} samples", *map(str, parts)]
+    notes.append(f"grid: {' x '.join(map(str, inputs.shape[3:]))}, {kind} ({source})")
+    clock, start, step = vectors.get("t"), 0, None
+    if trajectories and targets is not None:
+        start = frames_before(what, inputs, targets, clock, input_precedes)
+        inputs = inputs[:, : 1 if inputs.shape[1] == targets.shape[1] > start else None]
+        targets = _whole_runs(what, inputs[:, :start], targets, values["given"])
+        source = "the input was put before the target" if start else "the target starts with the input"
+        notes.append(f"time: {targets.shape[1]} frames; {source}")
+    if trajectories and clock and (step := time_step(what, clock, sizes.get("t"), start)):
+        notes[-1] += f"; {clock.key} steps by {step:g} {clock.unit}".rstrip()
     return Fields(
-        inputs, targets, kind, orders[0], target_layout, trajectories, starts_with_input, tuple(notes)
+        np.ascontiguousarray(inputs[:, 0]),
+        targets if targets is None or trajectories else targets[:, 0],
+        kind,
+        stacked(parts, "input"),
+        stacked(parts, "target"),
+        trajectories,
+        target_starts_with_input=bool(trajectories and target_key and not start),
+        notes=tuple(notes),
+        coordinates=tuple(vector.at(picks[axis]) if vector else None for axis, vector in space.items()),
+        time_step=step,
+        time_unit=clock.unit if clock and step else "",
+        given=tuple(values["given"]),
+        first_frames=inputs if trajectories else None,
+        target_start=start,
+        layout=",".join(part.layout for part in parts),
     )
 
 
-def _refuse_unannounced_time(what: str, shapes: list[layouts.Shape], times: dict[str, np.ndarray]) -> None:
-    """PDEBench's (sample, time, x) would otherwise pass for a field in two dimensions."""
-    for key, values in times.items():
-        timed = any(len(shape) > 2 and shape[1] > 1 and len(values) - shape[1] in (0, 1) for shape in shapes)
-        if timed and key.endswith("-coordinate"):
-            raise InputError(f"{what}: by {key!r}, the second axis is time; use --trajectories, or --layout")
+def _whole_runs(what: str, first: np.ndarray, targets: np.ndarray, given: list[np.ndarray]) -> np.ndarray:
+    frames = first.shape[1] + targets.shape[1]
+    if frames < 2:
+        raise InputError(f"{what}: a trajectory needs a frame after the initial state")
+    if any(forcing.shape[1] not in (1, frames - 1, frames) for forcing in given):
+        raise InputError(f"{what}: a forcing needs {frames} frames, or {frames - 1}: one for each step")
+    return np.concatenate([first, targets], axis=1) if first.size else targets
 
 
-def _whole_trajectories(what: str, frames: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The targets with the input's first frame at time 0, and whether it was there already."""
-
-    def target_starts_at(frame: int) -> bool:
-        state = frames[:, frame]  # The two may have been rounded differently.
-        return np.allclose(targets[:, 0], state, rtol=0, atol=2e-7 * float(np.abs(state).max()))
-
-    if target_starts_at(0):
-        if targets.shape[1] < 2:
-            raise InputError(f"{what}: a trajectory needs a frame after the initial state")
-        return targets, True
-    if frames.shape[1] > 1 and not target_starts_at(1):
-        raise InputError(
-            f"{what}: the input has several frames, and the target starts at neither of its first two; "
-            "give the initial state as the input, or one key for both"
-        )
-    return np.concatenate([frames[:, :1], targets], axis=1), False
-
-
-def _describe_time(times: dict[str, np.ndarray], frames: int, starts_with_input: bool) -> str:
-    start = "the target starts with the input" if starts_with_input else "the input was put before the target"
-    note = f"time: {frames} frames; {start}"
-    for key, values in times.items():
-        if abs(len(values) - frames) > 1:  # PDEBench stores one more time than it has frames.
-            continue
-        if coordinates.is_uniform(values[:frames]):
-            note += f"; {key} steps by {values[1] - values[0]:g}"
-        else:
-            note += f"; {key} is NOT evenly spaced, yet every step is treated alike"
-    return note
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    return np.array_equal(one[0], other[0]) and np.array_equal(one, other)  # Most differ at once.

@@ -34,6 +34,9 @@ class StoredArray:
     column_major: bool = False
     chunks: tuple[int, ...] | None = None
     """The smallest piece that the file can decode, in the order of storage."""
+    names: tuple[str, ...] = ()
+    """What the file calls each axis, if anything."""
+    unit: str = ""
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.read((slice(None),) * len(self.shape)), dtype)
@@ -48,14 +51,12 @@ class StoredArray:
         box = tuple(slice(p, p + 1) if type(p) is int else part for p, part in zip(picks, parts, strict=True))
         return self.read(box)[tuple(0 if type(pick) is int else slice(None) for pick in picks)]
 
-    def selected_shape(self, box: Box) -> tuple[int, ...]:
-        return tuple(len(range(size)[part]) for size, part in zip(self.shape, box, strict=True))
-
     def read(self, box: Box, dtype: DTypeLike | None = None) -> np.ndarray:
         """Read and convert `box`, with one tile of working memory, keeping the file's memory order."""
         if self.dtype.hasobject:
             raise InputError(f"{self.label} holds objects, not numbers; save it as a plain numeric array")
-        shape, dtype = self.selected_shape(box), np.dtype(dtype or self.dtype)
+        shape = tuple(len(range(size)[part]) for size, part in zip(self.shape, box, strict=True))
+        dtype = np.dtype(dtype or self.dtype)
         check_size(f"{self.label} of shape {shape}", math.prod(shape) * dtype.itemsize)
         flip = slice(None, None, -1 if self.column_major else 1)
         with reading(self.label):
@@ -90,7 +91,7 @@ def reading(label: str) -> Iterator[None]:
         raise
     except MemoryError as error:
         raise InputError(f"{label} does not fit in memory; read less of it") from error
-    except Exception as error:  # The four libraries raise a dozen unrelated types between them.
+    except Exception as error:  # The libraries raise a dozen unrelated types between them.
         cause = str(error).partition("\n")[0][:160] or type(error).__name__
         raise InputError(f"{label} is truncated or damaged ({cause})") from error
 

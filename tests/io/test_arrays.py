@@ -89,14 +89,14 @@ def test_a_changed_byte_fails_the_npz_checksum(write_arrays, index):
     ("content", "cause"),
     [
         (b"", "is empty"),
-        (b"x,y\n1,2\n", "is not an .npz, MATLAB, HDF5 or PyTorch file"),
-        (b"\x93NUMPY\x01\x00", "numpy.savez"),
+        (b"x,y\n1,2\n", "is not a NumPy, MATLAB, HDF5, NetCDF"),
+        (b"\x93NUMPY\x01\x00", "damaged"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
     ],
 )
 def test_a_foreign_file_is_named(tmp_path, content, cause):
     (tmp_path / "data.npz").write_bytes(content)
-    with pytest.raises(InputError, match=f"data.npz .*{cause}"):
+    with pytest.raises(InputError, match=f"data.npz.*{cause}"):
         load(tmp_path / "data.npz")
 
 
@@ -150,8 +150,10 @@ def test_without_torch_the_message_says_how_to_get_it(tmp_path, monkeypatch):
         load(tmp_path / "data.pt")
 
 
-def test_matlab5_complex_sparse_and_struct(write_arrays):
-    path = write_arrays("v5.mat", a=ARRAY * 1j, mask=scipy.sparse.csc_array(ARRAY[0] > 0), options={"n": 1})
+def test_matlab5_complex_sparse_and_cell(write_arrays):
+    path = write_arrays(
+        "v5.mat", a=ARRAY * 1j, mask=scipy.sparse.csc_array(ARRAY[0] > 0), options=np.array([1, "a"], object)
+    )
     for key, cause in ("a", "complex"), ("mask", "sparse"), ("options", "holds objects"):
         with pytest.raises(InputError, match=f"'{key}' .*{cause}"):
             load(path, key)
@@ -219,7 +221,7 @@ def test_a_stride_never_holds_the_whole_array(write_arrays, kind):
 def test_reading_npz_imports_no_other_formats_library(write_arrays):
     script = (
         "import sys; from neurop.io.fields import read_fields; read_fields(sys.argv[1], 'a');"
-        "print(*{'h5py', 'scipy.io', 'torch'} & set(sys.modules))"
+        "print(*{'h5py', 'scipy.io', 'torch', 'xarray'} & set(sys.modules))"
     )
     path = write_arrays("plain.npz", a=ARRAY)
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True).split() == []

@@ -14,6 +14,7 @@ TABLE = np.stack(
 ROWS = [f"{sample},{c1:.8f},{c2:.8f},{c3:.8f}" for sample, (c1, c2, c3) in enumerate(TABLE, 1)]
 BODY = "\n".join(ROWS) + "\n"
 BACKWARDS = "\n".join(",".join(row.split(",")[::-1]) for row in ROWS)
+INDEXED = "".join(f"{sample},{c3:.8f},{c2:.8f},{c1:.8f}\n" for sample, (c1, c2, c3) in enumerate(TABLE, 1))
 BENCHMARK = """fortran_rel_error_pct=77.329567
 fortran_max_abs_error=9.997527E-01
 final_state_1_pred=-1.00000000,ref=-1.00000000
@@ -43,6 +44,12 @@ TABLES = {
     "padded": BODY.replace(",", ", "),
     "fortran": re.sub(r"0(\.\d+)", r"\1D+00", BODY),
     "columns named by a header": "c3,c2,c1,id\n" + BACKWARDS,
+    "an index with no name, as from pandas": ",c3,c2,c1\n" + INDEXED,
+    "an index with no cell, as from R": '"c3" "c2" "c1"\n' + INDEXED.replace(",", " "),
+    "a last column with no name": "c3,c2,c1,\n" + BACKWARDS,
+    "an index beside the samples": ",c3,c2,c1,Sample\n" + re.sub("(?m)^", "0,", BACKWARDS),
+    "a column of notes": "sample;C_3;C_2;C_1;note\n" + INDEXED.replace(",", ";").replace("\n", ";ok\n"),
+    "margins": ",sample,c3,c2,c1,\n" + re.sub("(?m)^(.+)$", r",\1,", INDEXED),
     "columns named by a comment": "# c3, c2, c1, sample\n" + BACKWARDS,
 }
 

@@ -58,11 +58,11 @@ def test_a_large_array_in_fortran_order(read):
     ],
 )
 def test_layouts_and_back(read, input_shape, target_shape, options, layouts, read_shape):
-    fields = read(noise(*input_shape), noise(*target_shape), **options)
+    fields = read(noise(*input_shape), -noise(*target_shape), **options)
     assert f"{fields.input_layout},{fields.target_layout}" == layouts
     assert fields.targets.shape == read_shape
     assert_array_equal(to_layout(fields.inputs, fields.input_layout), noise(*input_shape), strict=True)
-    assert_array_equal(to_layout(fields.targets, fields.target_layout), noise(*target_shape), strict=True)
+    assert_array_equal(to_layout(fields.targets, fields.target_layout), -noise(*target_shape), strict=True)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_layouts_and_back(read, input_shape, target_shape, options, layouts, rea
         ((4, 8), (4, 8), {"trajectories": True}, "--layout, such as ntx"),
         ((4, 8), (4, 8), {"trajectories": True, "layout": "nx"}, "no time axis"),
         ((4, 2, 8), (4, 5, 3, 8), {"layout": "ncx,ntcx"}, "channel counts .* differ: 2 and 3"),
-        ((4, 3, 8), (4, 5, 8), {"trajectories": True}, "the input has several frames"),
+        ((4, 3, 8), (4, 5, 8), {"trajectories": True}, "neither starts with the input nor"),
         ((4, 1, 8), (4, 1, 8), {"trajectories": True}, "needs a frame after the initial state"),
         ((0, 8), (0, 8), {}, "'a' is empty"),
         ((4, 8), (4, 8), {"stride": 0}, "--stride must be"),
@@ -114,7 +114,7 @@ def test_to_layout_never_drops_real_channels():
 def test_the_first_bad_sample_is_named(write_arrays, file_kind, value, cause):
     u = noise(8, 6).astype(float)
     u[2, 3] = u[1, 5] = value
-    path = write_arrays(file_kind, a=noise(8, 6), u=u)
+    path = write_arrays(file_kind, a=-noise(8, 6), u=u)
     with pytest.raises(InputError, match=f"{file_kind}: 'u' has {cause} in sample 3 "):
         read_fields(path, "a", "u", layout="xn")
     assert len(read_fields(path, "a", "u", layout="xn", limit=3).targets) == 3
@@ -189,8 +189,9 @@ def test_pdebench_darcy(write_arrays):
     path = write_arrays("plain.h5", nu=noise(4, 8, 8), tensor=noise(4, 1, 8, 8), **axes)
     fields = read_fields(path, "nu", "tensor", stride=2)
     assert (fields.grid, fields.target_layout) == ("centres", "ncyx")
-    assert_array_equal(fields.targets, noise(4, 1, 8, 8)[..., ::2, ::2])
-    assert "half a stored cell" in fields.describe()
+    means = noise(4, 1, 8, 8).reshape(4, 1, 4, 2, 4, 2).mean((3, 5))
+    np.testing.assert_allclose(fields.targets, means, atol=1e-6)
+    assert fields.domain == ((0, 1), (0, 1))
     assert read_fields(path, "tensor").input_layout == "ncyx"
 
 
@@ -221,16 +222,19 @@ def test_odd_coordinates(read):
     with pytest.raises(InputError, match="'x-coordinate' is not evenly spaced"):
         read(noise(4, 8), more=uneven)
     assert read(noise(4, 8), more=uneven, grid="nodes").grid == "nodes"
-    assert "fits no grid axis" in read(noise(4, 6), more=uneven).describe()
+    assert "no stored coordinates fit" in read(noise(4, 6), more=uneven).describe()
     with pytest.raises(InputError, match="different kinds of grid"):
         read(noise(4, 6, 8), more={"x": coordinates(8, "nodes"), "y": coordinates(6, "centres")})
     assert "no stored coordinates" in read(noise(1, 8), more={"y": noise(1, 8)}).describe()
 
 
+@pytest.mark.parametrize("stride", [2, 3, 4])
 @pytest.mark.parametrize(("kind", "points"), [("nodes", 13), ("periodic", 12), ("centres", 12)])
-def test_a_stride_keeps_the_points_of_a_coarser_grid(read, kind, points):
-    kept = read(coordinates(points, kind)[None], grid=kind, stride=3).inputs.ravel()
-    np.testing.assert_allclose(kept, coordinates(points // 3 + (kind == "nodes"), kind), atol=1e-7)
+def test_a_stride_keeps_the_points_of_a_coarser_grid(read, kind, points, stride):
+    x = coordinates(points, kind)
+    fields = read(x[None], more={"x": x}, stride=stride)
+    for kept in fields.inputs.ravel(), fields.coordinates[0]:
+        np.testing.assert_allclose(kept, coordinates(12 // stride + (kind == "nodes"), kind), atol=1e-7)
 
 
 @pytest.mark.parametrize("suffix", ["npz", "pt"])
@@ -257,7 +261,9 @@ def test_a_models_channel_count_settles_the_channel_axis(tmp_path):
     np.savez(path, a=np.ones((3, 2, 6, 5)))
     assert read_fields(path, "a", dimensions=2, channels=2).input_layout == "ncyx"
     assert read_fields(path, "a", dimensions=2, channels=5).input_layout == "nyxc"
-    with pytest.raises(InputError, match=r"takes 1 channel\(s\), but the input has 2 as ncyx or 5 as nyxc"):
+    with pytest.raises(
+        InputError, match=r"takes 1 channel\(s\), but the input has 2; read as nyxc, .* has 5"
+    ):
         read_fields(path, "a", dimensions=2, channels=1)
 
 
@@ -268,9 +274,70 @@ def test_a_trajectorys_channels_do_not_pass_for_a_grid_axis(tmp_path, shape):
         read_fields(tmp_path / "data.npz", "u", "u", trajectories=True)
 
 
-def test_variation_that_float32_loses_gets_a_warning(tmp_path):
-    noise = np.random.default_rng(0).normal(size=(3, 8))
-    channels = [noise, 0 * noise, 0.1 + 1e-16 * noise, 1e9 + noise, 101325 + 0.1 * noise]
-    np.savez(tmp_path / "data.npz", a=np.stack(channels, -1))
-    notes = read_fields(tmp_path / "data.npz", "a", layout="nxc").notes
-    assert [note.split()[2] for note in notes if note.startswith("warning")] == ["3", "4"]
+@pytest.mark.parametrize(("mean", "precise"), [(101325, True), (1e9, True), (3, False)])
+def test_a_field_that_varies_little_keeps_its_digits(write_arrays, file_kind, mean, precise):
+    a = np.stack([noise(3, 8), np.ones((3, 8)), mean + noise(3, 8).astype(float)], 1)
+    inputs = read_fields(write_arrays(file_kind, a=a), "a", layout="ncx").inputs
+    assert inputs.dtype == (np.float64 if precise else np.float32)
+    np.testing.assert_allclose(inputs[:, 2] - mean, noise(3, 8), atol=1e-6)
+
+
+def test_the_domain_has_the_direction_of_its_axis(read):
+    axes = {"x": np.linspace(0, 2, 8), "y": np.linspace(1, -1, 6)}
+    assert read(noise(4, 6, 8), more=axes).domain == ((1, -1), (0, 2))
+    assert read(noise(4, 6, 8)).domain == (None, None)
+
+
+@pytest.mark.parametrize("layout", ["nyx", "nxy", "xyn", "ncxy", "nxyc", "ntxy", "nxyt", "nxytc", "nxt"])
+def test_stored_coordinates_say_which_axis_is_which(read, layout):
+    whole = noise(3, *[5] * ("t" in layout), 1 + ("c" in layout), *[6] * ("y" in layout), 8)
+    axes = {
+        axis: np.arange(size) / size for axis, size in zip("tyx", (5, 6, 8), strict=True) if axis in layout
+    }
+    stored = to_layout(whole, layout)
+    fields = read(stored if "t" in layout else -stored, stored, more=axes, trajectories="t" in layout)
+    assert fields.target_layout == layout
+    assert_array_equal(fields.targets, whole)
+    assert fields.time_step == (pytest.approx(0.2) if "t" in layout else None)
+
+
+@pytest.mark.parametrize("layout", ["xt", "tx", "tyx", "yxt"])
+def test_a_single_run_needs_no_sample_axis(read, layout):
+    whole = noise(1, 40, 1, *[16] * (len(layout) - 1))
+    axes = {axis: np.arange(40 if axis == "t" else 16) / 16 for axis in layout}
+    stored = to_layout(whole, layout)
+    for options in {"more": axes, "trajectories": True}, {"layout": layout}:
+        assert_array_equal(read(stored, stored, **options).targets, whole)
+    first = to_layout(whole[:, 0], layout.replace("t", ""))
+    assert_array_equal(read(first, stored, more=axes, trajectories=True).targets, whole)
+
+
+@pytest.mark.parametrize(
+    ("shape", "lengths", "trajectories", "cause", "cure"),
+    [
+        ((3, 8, 8), {"t": 8, "x": 8}, True, "ambiguous; choose --layout ntx or nxt", "nxt"),
+        ((5, 3, 8), {"t": 5, "x": 8}, True, "choose --layout tyx or tcx|tnx", "tnx"),
+        ((3, 8, 8, 5), {"t": 50}, True, "stored times do not fit", "nyxt"),
+        ((3, 2, 8), {"x": 8}, False, "choose --layout nyx or ncx", "ncx"),
+        ((3, 5, 8, 8), {"t": 5, "x": 8, "y": 8}, False, "channels or time", "ncyx"),
+    ],
+)
+def test_two_readings_are_refused_with_the_option_that_works(read, shape, lengths, trajectories, cause, cure):
+    u, axes = noise(*shape), {axis: np.arange(size) / size for axis, size in lengths.items()}
+    a = u if trajectories else -u
+    with pytest.raises(InputError, match=cause):
+        read(a, u, more=axes, trajectories=trajectories)
+    assert read(a, u, more=axes, layout=cure).target_layout == cure
+
+
+def test_a_models_layout_yields_only_to_the_file(read):
+    options = {"default_layout": "nxy", "dimensions": 2}
+    assert read(noise(3, 8, 8), **options).input_layout == "nxy"
+    assert read(noise(3, 8, 8), more=dict.fromkeys("xy", np.arange(8) / 8), **options).input_layout == "nxy"
+    axes = {"y": np.arange(6) / 6, "x": np.arange(8) / 8}
+    assert read(noise(3, 6, 8), more=axes, **options).input_layout == "nyx"
+
+
+def test_uneven_times_are_refused(read):
+    with pytest.raises(InputError, match="'t' is not evenly spaced"):
+        read(noise(3, 5, 8), noise(3, 5, 8), more={"t": np.arange(5) ** 2}, layout="ntx")
