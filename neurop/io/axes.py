@@ -80,7 +80,7 @@ class AxisSolver:
         leads = asked[lead] if asked else self._supported()
         if not leads:
             fault = f"do not fit a {self.dimensions}-D model" if self.dimensions else "are not clear"
-            examples = "ntx, nxt or ntcyx" if self.timed else "nx, ncyx, nyxc or nzyx"
+            examples = "ntx, nxt, ntcyx or, for one run, tx" if self.timed else "nx, ncyx, nyxc or nzyx"
             advice = f"the axes {fault}; name them with --layout, such as {examples}"
             self._refuse(f"--layout {option} needs one letter for each axis" if asked else advice)
         faults: dict[tuple[str, ...], str] = {}

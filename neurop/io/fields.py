@@ -47,6 +47,7 @@ class Fields:
     """The frame at which the file's own target begins."""
     layout: str = ""
     """The value of `layout` that reads these keys in this way."""
+    path: str | None = None
 
     @property
     def domain(self) -> tuple[tuple[float, float] | None, ...]:
@@ -144,6 +145,7 @@ def read_fields(
         first_frames=inputs if trajectories else None,
         target_start=start,
         layout=",".join(part.layout for part in parts),
+        path=arrays.path,
     )
 
 

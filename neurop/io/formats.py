@@ -93,9 +93,7 @@ def _list_hdf5(path: str, stack: ExitStack, matlab: bool) -> tuple[str, Listing]
 
     def open_array(name: str | None, label: str) -> StoredArray:
         if name is None or (dataset := file[name]).is_virtual or dataset.external:
-            raise InputError(
-                f"{label} refers to data elsewhere, which is not followed; copy it into the file"
-            )
+            raise InputError(f"{label} refers to data elsewhere, which is not followed; copy it in")
         pipeline, attributes = dataset.id.get_create_plist(), ChainMap(dataset.attrs, defaults)
         for code, _, _, title in map(pipeline.get_filter, range(pipeline.get_nfilters())):
             if not h5py.h5z.filter_avail(code) and find_spec("hdf5plugin"):
@@ -120,12 +118,13 @@ def _list_hdf5(path: str, stack: ExitStack, matlab: bool) -> tuple[str, Listing]
             return StoredArray(label, shape[::-1], dtype, fetch, True, dataset.chunks)
         names = [dim.label or (posixpath.basename(dim[0].name) if dim else "") for dim in dataset.dims]
         if "sample_varying" in attributes and "dimensions" in links:  # The Well's format.
-            space = file["dimensions"].attrs["spatial_dims"] if "dim_varying" in attributes else []
             names = [axis for axis in ("sample", "time") if attributes.get(f"{axis}_varying")]
-            names = [*names, *map(_text, space), *["channel"] * len(shape)][: len(shape)]
-        array = _decoded(
-            StoredArray(label, shape, dtype, fetch, False, dataset.chunks, tuple(names)), attributes
-        )
+            space = file["dimensions"].attrs["spatial_dims"]
+            for axis, varies in zip(space, attributes.get("dim_varying", []), strict=False):
+                names += [_text(axis)] * bool(varies or shape[len(names) :][:1] == (1,))
+            names = (names + ["channel"] * len(shape))[: len(shape)]
+        array = StoredArray(label, shape, dtype, fetch, False, dataset.chunks, tuple(names))
+        array = _decoded(array, attributes)
         return _tensor_as_channels(array) if names[-2:] == ["channel"] * 2 else array
 
     links: dict[str, Any] = {}
@@ -165,11 +164,8 @@ def _list_netcdf(path: str, stack: ExitStack, engine: str) -> Listing:
     xarray = _require("xarray", f"{path} is a NetCDF file; run `pip install 'neurop[netcdf]'`")
     # Values are decoded here, as for any HDF5 file: xarray may unpack into float32.
     options = {"engine": engine, "cache": False, "mask_and_scale": False, "decode_times": False}
-    opened = (
-        {"": xarray.open_dataset(path, **options)}
-        if engine == "scipy"
-        else xarray.open_groups(path, **options)
-    )
+    flat = engine == "scipy"
+    opened = {"": xarray.open_dataset(path, **options)} if flat else xarray.open_groups(path, **options)
     return {
         f"{group}/{name}".lstrip("/"): functools.partial(open_array, variable)
         for group, dataset in opened.items()
@@ -181,24 +177,22 @@ def _decoded(array: StoredArray, attributes: Mapping[str, Any]) -> StoredArray:
     """Apply the CF conventions: packed values are unpacked, and marked gaps become NaN."""
 
     def numbers(*names: str) -> list[Any]:
-        return [number for name in names for number in np.ravel(attributes.get(name, []))]
+        return [x for name in names for x in np.ravel(attributes.get(name, [])) if isinstance(x, np.number)]
 
     def fetch(box: Box) -> np.ndarray:
         raw = np.asarray(array.fetch(box))
         values = raw.view(raw.dtype.str.replace("i", "u")) if unsigned else raw
         missing = np.isin(raw, np.array(gaps, raw.dtype if raw.dtype.kind == "f" else float))
-        return np.where(
-            missing | (values < low) | (values > high), np.nan, values.astype(dtype) * scale + offset
-        )
+        if limits:
+            missing |= (values < low) | (values > high)
+        return np.where(missing, np.nan, values.astype(dtype) * scale + offset if packing else values)
 
     array = replace(array, unit=_text(attributes.get("units", "")).partition(" since ")[0])
     gaps, packing = numbers("_FillValue", "missing_value"), numbers("scale_factor", "add_offset")
     unsigned = _text(attributes.get("_Unsigned", "")) == "true"
     limits = numbers("valid_min", "valid_max", "valid_range")
-    low, high = (
-        [*numbers("valid_min", "valid_range"), -np.inf][0],
-        [np.inf, *numbers("valid_range", "valid_max")][-1],
-    )
+    low = [*numbers("valid_min", "valid_range"), -np.inf][0]
+    high = [np.inf, *numbers("valid_range", "valid_max")][-1]
     scale, offset = math.prod(numbers("scale_factor")), sum(numbers("add_offset"))
     dtype = array.dtype if array.dtype.kind == "f" and not packing else np.dtype(float)
     coded = array.dtype.kind in "iuf" and (gaps or packing or unsigned or limits)
@@ -228,19 +222,17 @@ def _list_matlab(path: str, file: Any) -> Listing:
             return
         for index, struct in enumerate(value.ravel("F"), 1):
             for field in value.dtype.names:
-                yield from fields(
-                    struct[field], f"{name}/{index}/{field}" if value.size > 1 else f"{name}/{field}"
-                )
+                yield from fields(struct[field], name + f"/{index}" * (value.size > 1) + f"/{field}")
 
     variables, listing = scipy.io.whosmat(file), {}
     if file.tell() > os.path.getsize(path):  # The listing has skipped to where the last variable should end.
         raise EOFError("it ends inside a variable")
     for name, shape, kind in variables:
         get = functools.partial(load, name)
-        listing[name] = functools.partial(open_array, get, shape, _MATLAB_TYPES.get(kind, object))
-        if kind == "struct":
-            del listing[name]
+        if kind == "struct":  # Its fields are known only once it is read.
             listing.update(fields(get(os.path.getsize(path)), name))
+        else:
+            listing[name] = functools.partial(open_array, get, shape, _MATLAB_TYPES.get(kind, object))
     return dict(listing)
 
 
