@@ -1,6 +1,7 @@
 """Atomic writes: a reader sees the old file or the new one, even after a crash."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -48,3 +49,8 @@ def write_csv(path: PathLike, header: Iterable[str], rows: Iterable[Iterable[Any
 def cache_folder() -> Path:
     """Where data and compiled programs that can be made again are kept."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "neurop")
+
+
+def file_digest(path: PathLike) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -231,8 +231,3 @@ def _spectral_norms(fields: np.ndarray, grid: GridKind) -> np.ndarray:
     for index, name in enumerate(list(BANDS)[: band.max() + 1]):
         squares[name] = energy(band == index) + (0 if index else mean)
     return np.rec.fromarrays([peaks * np.sqrt(square) for square in squares.values()], names=list(squares))
-
-
-def is_fraction(name: str) -> bool:
-    """Whether a key of metrics.json is a relative error, which reads best as a percentage."""
-    return not name.endswith(("parameters", "seconds", "max_abs", "growth"))

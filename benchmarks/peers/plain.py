@@ -79,7 +79,7 @@ def reference_recipe(folder):
 
     from benchmarks.peers import solvers
     from neurop import grid, metrics, pde
-    from neurop.cases.darcy import REFERENCE
+    from neurop.cases import recipe
 
     def solved(expansions, points):
         def solve(bands, width, forcing):
@@ -93,11 +93,11 @@ def reference_recipe(folder):
         positions = np.float32(grid.mesh(x.shape[2:], "nodes"))
         return fno(weights, x, positions) * np.prod(4 * positions * (1 - positions), axis=0)
 
-    expansions = pde.smooth_expansions(0, 384)
+    case, expansions = recipe("darcy-reference"), pde.smooth_expansions(0, 384)
     (a, u), fine = solved(expansions, 16), solved(expansions[320:352], 32)
     shift, scale, size = a[:256].mean(), a[:256].std(), u[:256].std()
     x, y = (a - shift) / scale, u / size
-    optimizer, weights = optax.adamw(2e-3, weight_decay=1e-5), weights_of(REFERENCE.network(0))
+    optimizer, weights = optax.adamw(2e-3, weight_decay=1e-5), weights_of(case.network(0))
     step, state, order = jitted_step(predict, optimizer), optimizer.init(weights), np.random.default_rng(0)
     history, kept = {name: np.full(100, np.nan) for name in ("loss", "training", "validation")}, {}
     for epoch in range(1, 101):
@@ -122,10 +122,11 @@ def reference_recipe(folder):
     if folder:
         from neurop.report import figures
 
-        figures.samples(folder / "samples.png", a, u)
+        spec = case.problem.spec
+        figures.samples(folder / "samples.png", spec, (a, u))
         figures.losses(folder / "losses.png", history | {"epoch": np.arange(1, 101)}, best)
-        figures.field_errors(folder, a[320:], u[320:], on_test, errors)
-        figures.cases(folder / "transfer.png", *fine, on_fine, fine_errors, (50,))
+        figures.field_errors(folder, spec, (a[320:], u[320:]), {"fno": on_test})
+        figures.cases(folder / "transfer.png", spec, fine, {"fno": on_fine}, (50,))
 
 
 if __name__ == "__main__":

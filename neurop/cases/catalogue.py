@@ -1,22 +1,120 @@
-"""The named cases."""
+"""The named cases, and the case for a user's file."""
 
-from neurop.cases import darcy, darcy_paper, heat, heat_long, pendulum
-from neurop.cases.recipe import Recipe
+import math
+
+from neurop.cases.architectures import Fourier, Laplace, LaplaceBesideFourier, PoleResidue
+from neurop.cases.case import Case
+from neurop.cases.reference import ReferenceTraining
 from neurop.errors import InputError
+from neurop.io import Fields
+from neurop.problems import PROBLEMS
+from neurop.problems.user_file import UserFile
+from neurop.training.settings import FieldTraining, RolloutTraining
 
-CASES: dict[str, tuple[Recipe, str]] = {
-    "darcy": (darcy.RECOMMENDED, "Darcy flow on 16 x 16: the recommended FNO recipe"),
-    "darcy-reference": (darcy.REFERENCE, "the same data with the published reference recipe"),
-    "darcy-paper": (darcy_paper.RECOMMENDED, "Li et al.'s two-valued Darcy law on 85 x 85 (slow)"),
-    "darcy-paper-original": (darcy_paper.ORIGINAL, "the same data with the paper's own recipe (slow)"),
-    "heat": (heat.RECOMMENDED, "six steps of the heat equation: the recommended LNO recipe"),
-    "heat-reference": (heat.REFERENCE, "the same data, trained exactly as by athena's Fortran program"),
-    "heat-long": (heat_long.RECIPE, "100 steps of the heat equation: an LNO beside an FNO"),
-    "pendulum": (pendulum.RECIPE, "a forced pendulum: a pole-residue LNO beside an FNO"),
+LEAST_EPOCHS, LEAST_UPDATES = 20, 1000
+
+CASES = {
+    "darcy": Case(
+        PROBLEMS["darcy"],
+        {"fno": Fourier(width=12, modes=(5,))},
+        FieldTraining(log_input=True, symmetries="average", validate_every=10, score_training=True),
+        "Darcy flow on 16 x 16: the recommended FNO recipe",
+    ),
+    "darcy-reference": Case(
+        PROBLEMS["darcy-reference"],
+        {"fno": Fourier(width=12, modes=(5,), padding=None)},
+        FieldTraining(
+            loss="mse",
+            optimizer="adamw",
+            learning_rate=2e-3,
+            weight_decay=1e-5,
+            schedule="constant",
+            batch_size=32,
+            validate_every=10,
+            score_training=True,
+        ),
+        "the same data with the published reference recipe",
+    ),
+    "darcy-paper": Case(
+        PROBLEMS["darcy-paper"],
+        {"fno": Fourier(width=24, depth=6, head_width=48, padding=0.125)},
+        FieldTraining(
+            epochs=120, symmetries="average", learning_rate=0.015, weight_decay=0.02, validate_every=10
+        ),
+        "Li et al.'s two-valued Darcy law on 85 x 85 (slow)",
+    ),
+    "darcy-paper-original": Case(
+        PROBLEMS["darcy-paper-original"],
+        {"fno": Fourier(head_width=128, padding=None)},
+        FieldTraining(
+            epochs=120,
+            optimizer="adamw",
+            learning_rate=1e-3,
+            schedule="halving",
+            batch_size=20,
+            validate_every=10,
+        ),
+        "the same data with the paper's own recipe (slow)",
+    ),
+    "heat": Case(
+        PROBLEMS["heat"],
+        {"lno": Laplace(activation="identity")},
+        RolloutTraining(epochs=600, batch_size=16, validate_every=10),
+        "six steps of the heat equation: the recommended LNO recipe",
+    ),
+    "heat-reference": Case(
+        PROBLEMS["heat-reference"],
+        {"lno": Laplace(fortran_weights=True)},
+        ReferenceTraining(
+            epochs=600,
+            batch_size=1,
+            optimizer="adamw",
+            learning_rate=1e-4,
+            schedule="constant",
+            clip_gradient=1.0,
+        ),
+        "the same data, trained exactly as by athena's Fortran program",
+        seed=7,
+    ),
+    "heat-long": Case(
+        PROBLEMS["heat-long"],
+        {"fno": Fourier(width=12, depth=2), "lno": LaplaceBesideFourier()},
+        RolloutTraining(
+            epochs=10, batch_size=16, learning_rate=0.02, validate_every=5, window=4, overlap=False
+        ),
+        "100 steps of the heat equation: an LNO beside an FNO",
+        best_is_main=True,
+    ),
+    "pendulum": Case(
+        PROBLEMS["pendulum"],
+        {"lno": PoleResidue(), "fno": Fourier(width=8, depth=3)},
+        FieldTraining(epochs=40, batch_size=16, learning_rate=0.02, weight_decay=0.03, validate_every=5),
+        "a forced pendulum: a pole-residue LNO beside an FNO",
+        ignored={"zero_boundary": (False, "to the pendulum, which does not end at rest")},
+    ),
 }
 
 
-def recipe(case: str) -> Recipe:
+def recipe(case: str) -> Case:
     if case not in CASES:
         raise InputError(f"unknown case {case!r}; the cases are {', '.join(CASES)}")
-    return CASES[case][0]
+    return CASES[case]
+
+
+def case_for(fields: Fields) -> Case:
+    """The defaults assume nothing of the physics: modes to suit the grid, and more epochs for few samples."""
+    problem = UserFile(fields=fields)
+    spec, examples = problem.spec, len(fields.inputs) * (problem.spec.steps or 1)
+    epochs = max(LEAST_EPOCHS, LEAST_UPDATES // math.ceil(examples / 16))
+    kind = RolloutTraining if fields.trajectories else FieldTraining
+    training = kind(epochs=epochs, batch_size=16, learning_rate=0.025, weight_decay=0.05)
+    if fields.trajectories:
+        ignored, where = FieldTraining().settings() | {"zero_boundary": False}, "to trajectories"
+    else:
+        ignored, where = RolloutTraining().settings() | {"hold_boundary": False}, "without trajectories"
+    return Case(
+        problem,
+        {"fno": Fourier.suited_to(spec, problem.wraps_around())},
+        training,
+        ignored={name: (value, where) for name, value in ignored.items() if name not in training.settings()},
+    )

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from neurop.cases.heat import REFERENCE, HeatReference
-from neurop.cases.runs import check_seed
+from neurop.cases.case import run
+from neurop.cases.catalogue import CASES
 from neurop.errors import InputError
 from neurop.files import PathLike
 from neurop.io.athena import read_benchmark
-from neurop.metrics import rollout_summary
+from neurop.problems.heat import final_states
 
 STRICT_EPOCHS = 50
 STRICT_LIMIT = 2e-5
@@ -54,25 +54,20 @@ class Parity:
         )
 
 
-def check_parity(
-    path: PathLike,
-    seed: int | None = None,
-    changes: Mapping[str, Any] | None = None,
-    recipe: HeatReference = REFERENCE,
-) -> Parity:
+def check_parity(path: PathLike, seed: int | None = None, changes: Mapping[str, Any] | None = None) -> Parity:
     """Train here and compare. The file gives the number of points, but no other setting."""
     fortran = read_benchmark(path)
     points = len(fortran.reference)
-    recipe = recipe.updated({"points": points}).updated(changes or {})
-    if recipe.points != points:
-        raise InputError(f"{path} holds a state of {points} points, but points={recipe.points}")
-    _, predicted, truth = recipe.train(check_seed(recipe.default_seed if seed is None else seed))
-    errors = rollout_summary(predicted, truth)
+    case = CASES["heat-reference"].updated({"points": points}).updated(changes or {})
+    if case.problem.spec.shape != (points,):
+        raise InputError(f"{path} holds a state of {points} points, but points={case.problem.spec.shape[0]}")
+    result = run(case, case.seed if seed is None else seed)
+    predicted, true = final_states(result.data, result.scores["lno"])
     return Parity(
-        float(np.abs(truth[0, -1, 0] - fortran.reference).max()),
-        float(np.abs(predicted[0, -1, 0] - fortran.predicted).max()),
-        STRICT_LIMIT if recipe.epochs <= STRICT_EPOCHS else WIDE_LIMIT,
-        errors["final_relative"],
+        float(np.abs(true - fortran.reference).max()),
+        float(np.abs(predicted - fortran.predicted).max()),
+        STRICT_LIMIT if case.training.epochs <= STRICT_EPOCHS else WIDE_LIMIT,
+        result.metrics["final_relative"],
         fortran.relative_error_percent / 100,
-        errors["persistence_final_relative"],
+        result.metrics["persistence_final_relative"],
     )

@@ -1,146 +1,172 @@
-"""A run's output folder: checked before the work starts, and filled when it ends."""
+"""One run of a case, and the files that it leaves."""
 
-import functools
+import dataclasses
 import importlib
 import math
-import re
-import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from neurop.cases.catalogue import recipe
-from neurop.cases.own_data import OwnData, fingerprint
-from neurop.cases.recipe import Outcome, Recipe
-from neurop.errors import InputError
+from neurop.cases.architectures import ARCHITECTURES, Model
+from neurop.cases.case import Case, Result, run
+from neurop.cases.catalogue import case_for, recipe
+from neurop.cases.folders import output_folder
 from neurop.files import PathLike, write_csv, write_json
-from neurop.io.checkpoint import MODEL_FILE, save
-from neurop.io.fields import Fields
+from neurop.io import Fields, save
+from neurop.io.checkpoint import MODEL_FILE
+from neurop.metrics import step_scores
+from neurop.problems.user_file import UserFile
+from neurop.settings import check_seed
+from neurop.spec import Spec
 from neurop.training import Checkpoint
 
-STATE_FILE = "state.npz"
-RUN_FILES = re.compile(
-    r"state(-[fl]no)?\.npz|([fl]no_)?(model\.npz|history\.csv|losses\.png)|metrics\.json"
-    r"|(samples|cases|errors|transfer|final_state|step_errors|responses)\.png"
-    r"|python_(final_state\.csv|benchmark\.json)"
-)
-MAX_SEED = 2**31 - 1
-
-
-def check_seed(seed: int) -> int:
-    if not 0 <= seed <= MAX_SEED:
-        raise InputError(f"a seed must be from 0 to {MAX_SEED}, got {seed}")
-    return seed
-
-
-def claim(out: PathLike, *, overwrite: bool, resume: bool = False, also: tuple[str, ...] = ()) -> Path:
-    """Make sure that the folder can be written, and holds no run that we were not asked to touch."""
-    folder = Path(out)
-    if resume and overwrite:
-        raise InputError("give --resume or --overwrite, not both")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"cannot write to the folder {folder}: {error.strerror}") from error
-    resumable = any(folder.glob("state*.npz"))
-    taken = resumable or any((folder / name).exists() for name in (MODEL_FILE, *also))
-    if taken and not overwrite and not (resume and resumable):
-        ways = "--resume, --overwrite" if resumable and "metrics.json" in also else "--overwrite"
-        raise InputError(f"{folder} already holds a run; use {ways} or another folder")
-    return folder
+STATE_FILE = Path("state.npz")
 
 
 def run_case(
     case: str,
     out: PathLike | None = None,
     *,
+    model: Model | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     figures: bool = True,
-) -> Outcome:
-    """Make the case's data, train and score. With `out`, write the results there."""
-    chosen = recipe(case).updated(settings or {})
-    seed = check_seed(chosen.default_seed if seed is None else seed)
+) -> Result:
+    """Make the case's data, train its models or `model`, and score. With `out`, write the results there."""
+    chosen = recipe(case).with_model(model).updated(settings or {})
+    seed = check_seed(chosen.seed if seed is None else seed)
     if out is None:
-        return chosen.run(seed)
-    folder, checkpoint = _start(out, chosen, {"case": case, "seed": seed}, resume, overwrite, figures)
-    outcome = chosen.run(seed, checkpoint)
-    write_outcome(folder, outcome, {"case": case, "seed": seed, "recipe": chosen.settings()}, figures)
-    return outcome
+        return run(chosen, seed)
+    about = {"case": case, "seed": seed} | _other_model(model, recipe(case))
+    return _run_into(out, chosen, seed, about, {}, resume, overwrite, figures)
 
 
 def train(
     fields: Fields,
     out: PathLike | None = None,
     *,
+    model: Model | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     overwrite: bool = False,
     figures: bool = True,
     announce: Callable[[str], None] = lambda plan: None,
-) -> Outcome:
-    """Train an FNO on fields from `neurop.io.read_fields`. With `out`, write the results there."""
-    chosen = OwnData.suited_to(fields).updated(settings or {})
-    kept, held = chosen.split(len(fields.inputs), check_seed(seed))
+) -> Result:
+    """Train an FNO or `model` on fields from `neurop.io.read_fields`. With `out`, write the results there."""
+    usual = case_for(fields)
+    chosen = usual.with_model(model).updated(settings or {})
+    problem, [(name, architecture)] = chosen.problem, chosen.models.items()
+    assert isinstance(problem, UserFile)
+    kept, held = problem.split(check_seed(seed))
+    sizes = ", ".join(f"{setting} {value}" for setting, value in architecture.settings().items())
     announce(
-        f"model: FNO of width {chosen.width}, depth {chosen.depth}, "
-        f"modes {chosen.modes}, padding {chosen.padding}\n"
-        f"training: {len(kept)} samples, and {len(held)} to validate; "
-        f"{chosen.epochs} epoch(s) on {jax.device_count()} device(s)"
+        f"model: {name}{sizes and ' with '}{sizes}\ntraining: {len(kept)} samples, and {len(held)} "
+        f"to validate; {chosen.training.epochs} epoch(s) on {jax.device_count()} device(s)"
     )
     if out is None:
-        return chosen.train(fields, seed)
-    folder, checkpoint = _start(out, chosen, {"data": fingerprint(fields)}, resume, overwrite, figures)
-    outcome = chosen.train(fields, seed, checkpoint)
-    write_outcome(folder, outcome, {"seed": seed, "recipe": chosen.settings()}, figures)
-    return outcome
+        return run(chosen, seed)
+    identity = {"data": problem.fingerprint(), "seed": seed} | _other_model(model, usual)
+    return _run_into(out, chosen, seed, identity, problem.remembered(), resume, overwrite, figures)
 
 
-def _start(
-    out: PathLike, chosen: Recipe, identity: dict[str, Any], resume: bool, overwrite: bool, figures: bool
-) -> tuple[Path, Checkpoint]:
-    folder = claim(out, overwrite=overwrite, resume=resume, also=("metrics.json",))
-    settings = chosen.settings() | identity
-    if chosen.schedule == "constant":
-        del settings["epochs"]  # Any other schedule is stretched over them, so they cannot change.
+def _other_model(model: Model | None, case: Case) -> dict[str, str]:
+    """A user's model is known by its program, so that its file may move."""
+    return {"model": model} if model in ARCHITECTURES and [model] != list(case.models) else {}
 
-    # Old files go when training starts: not before, so that bad input loses nothing, and not later,
-    # so that two runs never mix.
-    @functools.cache
-    def on_start() -> None:
-        for path in folder.iterdir():
-            if path.match(".*.partial") or (overwrite and RUN_FILES.fullmatch(path.name)):
-                path.unlink()
-        if figures:  # Matplotlib is slow to load, and can do so while we wait for the device.
+
+def _run_into(
+    out: PathLike,
+    case: Case,
+    seed: int,
+    identity: dict[str, Any],
+    remembered: dict[str, Any],
+    resume: bool,
+    overwrite: bool,
+    figures: bool,
+) -> Result:
+    spec = case.problem.spec
+    about = identity | {"recipe": case.settings()} | dataclasses.asdict(spec) | remembered
+    identity = case.identity() | identity
+    if case.training.schedule == "constant":
+        del identity["epochs"]  # Any other schedule is stretched over them, so they cannot change.
+    prefixes = ["", *(f"{name}_" for name in case.models if len(case.models) > 1)]
+    names = [prefix + name for prefix in prefixes for name in (MODEL_FILE, "history.csv", "losses.png")]
+    names += [*score_files(spec, prefixes), *case.problem.outputs]
+    names = [name for name in names if figures or not name.endswith(".png")]
+    states = [case.state_file(STATE_FILE, name).name for name in case.models]
+
+    def load_matplotlib() -> None:
+        if figures:  # It is slow to load, and can do so while we wait for the device.
             threading.Thread(target=importlib.import_module, args=["neurop.report.figures"]).start()
 
-    return folder, Checkpoint(folder / STATE_FILE, resume, settings, on_start)
+    options: dict[str, Any] = {
+        "resume": resume,
+        "overwrite": overwrite,
+        "identity": identity,
+        "inputs": case.problem.sources,
+    }
+    with output_folder(out, "run", names, states, **options) as output:
+        result = run(case, seed, Checkpoint(output.progress / STATE_FILE, resume, identity, load_matplotlib))
+        if jax.process_index() == 0:
+            write_result(output.results, result, about, figures)
+            case.problem.write(output.results, result.data, next(iter(result.scores.values())))
+    return result
 
 
-def write_outcome(folder: Path, outcome: Outcome, about: dict[str, Any], figures: bool) -> None:
-    if jax.process_index() > 0:
-        return
-    for prefix, result in outcome.fits.items():
-        save(folder / f"{prefix}{MODEL_FILE}", result.model, about=about | outcome.about)
-        rows = np.transpose(list(result.history.values()))
-        cells = (["" if math.isnan(value) else f"{value:.9g}" for value in row] for row in rows)
-        write_csv(folder / f"{prefix}history.csv", result.history, cells)
-    outcome.write(folder)
+def score_files(spec: Spec, prefixes: Iterable[str] = ("",)) -> list[str]:
+    """The files that `write_result` may write about the scores."""
+    if spec.steps is None:
+        return ["metrics.json", "samples.png", "cases.png", "errors.png", "transfer.png"]
+    tables = [f"{prefix}step_errors.csv" for prefix in prefixes]
+    return ["metrics.json", "final_state.png", "step_errors.png", "space_time.png", *tables]
+
+
+def write_result(folder: Path, result: Result, about: dict[str, Any], figures: bool) -> None:
+    """The main model's files have plain names, and the others' start with their own."""
+    prefixes = {name: f"{name}_" if place else "" for place, name in enumerate(result.scores)}
     # JSON has no NaN: an error that is not finite, as after a rollout that blew up, is null.
     write_json(
-        folder / "metrics.json", {k: v if math.isfinite(v) else None for k, v in outcome.metrics.items()}
+        folder / "metrics.json", {k: v if math.isfinite(v) else None for k, v in result.metrics.items()}
     )
-    if figures:
-        from neurop.report.figures import losses
+    for name, fit in result.fits.items():
+        save(folder / f"{prefixes[name]}{MODEL_FILE}", fit.model, about=about)
+        _write_columns(folder / f"{prefixes[name]}history.csv", fit.history)
+    part, held_out = (
+        ("test", result.data.test) if result.data.test else ("validation", result.data.validation)
+    )
+    predictions = {name: scores.predictions[part] for name, scores in result.scores.items() if held_out}
+    if held_out and result.spec.steps is not None:
+        for name, prediction in predictions.items():
+            columns = step_scores(prediction, held_out[1], result.spec.grid)
+            _write_columns(folder / f"{prefixes[name]}step_errors.csv", columns)
+    if not figures:
+        return
+    from neurop.report import figures as draw
 
-        for prefix, result in outcome.fits.items():
-            losses(folder / f"{prefix}losses.png", result.history, result.best_epoch)
-        outcome.draw(folder)
+    for name, fit in result.fits.items():
+        draw.losses(folder / f"{prefixes[name]}losses.png", fit.history, fit.best_epoch)
+    if held_out and result.spec.steps is not None:
+        draw.rollouts(folder, result.spec, held_out[1], predictions)
+    elif held_out:
+        draw.field_errors(folder, result.spec, held_out, predictions)
+        if result.data.training and result.data.test:
+            draw.samples(folder / "samples.png", result.spec, result.data.training)
+        moved = {
+            name: each.predictions["transfer"]
+            for name, each in result.scores.items()
+            if "transfer" in each.predictions
+        }
+        if result.data.transfer and moved:
+            draw.cases(folder / "transfer.png", result.spec, result.data.transfer, moved, percentiles=(50,))
+
+
+def _write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> None:
+    rows = np.transpose(list(columns.values()))
+    write_csv(path, columns, (["" if math.isnan(value) else f"{value:.9g}" for value in row] for row in rows))

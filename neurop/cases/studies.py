@@ -1,24 +1,22 @@
-"""Sweeps: a case run for every variant of its settings and for several seeds."""
+"""Studies: a case run for every variant of its settings and for several seeds."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from neurop.cases.architectures import Model
 from neurop.cases.catalogue import CASES, recipe
-from neurop.cases.recipe import Recipe
-from neurop.cases.runs import check_seed, claim
+from neurop.cases.folders import output_folder
+from neurop.cases.sweeps import Job, check_runs, run_jobs
 from neurop.errors import InputError, NumericalError
 from neurop.files import PathLike, write_csv
 
-MAX_RUNS = 10_000
 CHOOSE_BY = "validation_mean"
 # What a sweep of a case reports unless told otherwise: those of these that the case has.
 USUAL_METRICS = (
@@ -41,6 +39,7 @@ class Study:
     metrics: tuple[str, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     then: Mapping[str, Any] | None = None
+    model: Model | None = None
 
 
 SIZE_METRICS = ("parameters", "validation_mean", "test_mean")
@@ -91,63 +90,61 @@ def run_study(
     out: PathLike | None = None,
     *,
     overwrite: bool = False,
+    processes: int | None = 1,
     progress: Callable[[str], None] = lambda text: None,
 ) -> list[Row]:
     """With `out`, write every run's metrics to study.csv and their spread to study.png."""
-    runs = len(seeds) * np.prod([len(values) for values in study.vary.values()], dtype=float)
-    if not study.vary or not 0 < runs <= MAX_RUNS:
-        raise InputError(
-            f"a study needs a setting to vary (--vary NAME=A,B), a seed, and at most {MAX_RUNS:,} runs"
-        )
-    base = recipe(study.case).updated(study.settings)
+    if not study.vary:
+        raise InputError("a study needs a setting to vary (--vary NAME=A,B)")
+    check_runs(math.prod(map(len, study.vary.values())), seeds)
+    base = recipe(study.case).with_model(study.model).updated(study.settings)
     variants = [
         dict(zip(study.vary, values, strict=True)) for values in itertools.product(*study.vary.values())
     ]
-    _check_before_training([base.updated(variant | dict(study.then or {})) for variant in variants], seeds)
-    folder = None if out is None else claim(out, overwrite=overwrite, also=("study.csv",))
+    for variant in variants:  # So that a bad one is an error before any training.
+        base.updated(variant | dict(study.then or {})).networks(seeds[0])
     rows: list[Row] = []
 
-    def measure(variant: dict[str, Any], names: Sequence[str]) -> None:
-        row = Row(variant, {name: [math.nan] * len(seeds) for name in names})
-        for index, seed in enumerate(seeds):
-            progress(f"{row.label()}, seed {seed}")
-            try:
-                metrics = base.updated(variant).run(seed).metrics
-            except NumericalError as error:
-                progress(f"  {error}")
-                continue
-            for name in names or [name for name in USUAL_METRICS if name in metrics]:
-                if name not in metrics:
-                    raise InputError(f"{study.case} has no metric {name!r}; it has {', '.join(metrics)}")
-                row.values.setdefault(name, [math.nan] * len(seeds))[index] = metrics[name]
-        rows.append(row)
-        if folder is not None:  # After each variant, so that an interrupted study keeps what it has.
-            _write(folder, study.case, rows, seeds, drawn=len(variants))
+    def measure(variants: list[dict[str, Any]], names: Sequence[str]) -> None:
+        new = [Row(variant, {name: [math.nan] * len(seeds) for name in names}) for variant in variants]
+        rows.extend(new)
+        jobs = [Job(base.updated(variant), seed) for variant in variants for seed in seeds]
+        waiting = [len(seeds)] * len(new)
+        for index, done in run_jobs(jobs, processes):
+            place, column = divmod(index, len(seeds))
+            progress("\n  ".join([f"{new[place].label()}, seed {seeds[column]}", *done.notes]))
+            for name in (
+                (names or [name for name in USUAL_METRICS if name in done.metrics]) if done.metrics else ()
+            ):
+                if name not in done.metrics:
+                    raise InputError(f"{study.case} has no metric {name!r}; it has {', '.join(done.metrics)}")
+                new[place].values.setdefault(name, [math.nan] * len(seeds))[column] = done.metrics[name]
+            waiting[place] -= 1
+            if output and not waiting[place]:  # After each variant, so that an interrupted study keeps it.
+                whole = rows[: -len(new)] + [row for row, left in zip(new, waiting, strict=True) if not left]
+                _write(output.progress, study.case, whole, seeds, drawn)
 
-    names = study.metrics if study.then is None else (CHOOSE_BY, *study.metrics)
-    for variant in variants:
-        measure(variant, names)
-    if study.then is not None:
-        best = min(rows, key=lambda row: np.nan_to_num(np.median(row.values[CHOOSE_BY]), nan=np.inf))
-        measure(best.variant | dict(study.then), (*names, "test_mean"))
-    if not any(np.isfinite(values).any() for row in rows for values in row.values.values()):
-        raise NumericalError("every run of the study diverged; lower the learning rate")
+    names, drawn = study.metrics if study.then is None else (CHOOSE_BY, *study.metrics), len(variants)
+    files, sources = (
+        ("study.csv", "study.png"),
+        [s for v in variants for s in base.updated(v).problem.sources],
+    )
+    with (
+        nullcontext()
+        if out is None
+        else output_folder(out, "study", (), files, overwrite=overwrite, inputs=sources)
+    ) as output:
+        measure(variants, names)
+        if study.then is not None:
+            best = min(rows, key=lambda row: np.nan_to_num(np.median(row.values[CHOOSE_BY]), nan=np.inf))
+            measure([best.variant | dict(study.then)], (*names, "test_mean"))
+        if not any(np.isfinite(values).any() for row in rows for values in row.values.values()):
+            raise NumericalError("every run of the study diverged; lower the learning rate")
     return rows
 
 
 def metric_names(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for row in rows for name in row.values))
-
-
-def _check_before_training(recipes: Sequence[Recipe], seeds: Sequence[int]) -> None:
-    def apply(chosen: Recipe) -> Any:
-        network, shape = chosen.example()
-        return network(jnp.zeros((1, *shape[1:])))
-
-    for seed in seeds:
-        check_seed(seed)
-    for chosen in recipes:
-        jax.eval_shape(functools.partial(apply, chosen))
 
 
 def _write(folder: Path, case: str, rows: Sequence[Row], seeds: Sequence[int], drawn: int) -> None:

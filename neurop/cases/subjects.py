@@ -11,12 +11,12 @@ import numpy as np
 
 from neurop import models
 from neurop.cases.catalogue import CASES, recipe
-from neurop.cases.settings import Settings
 from neurop.errors import InputError
 from neurop.io.stored import check_size
 from neurop.models.base import check_counts
 from neurop.models.operator import Operator
 from neurop.pde import standard_normal
+from neurop.settings import Counts, Settings
 
 LAYERS = {
     "spectral": lambda s, key: models.SpectralConv(s.width, s.width, s.each_axis, key=key),
@@ -36,8 +36,8 @@ class Shape(Settings):
     batch: int = 16
     width: int = 32
     depth: int = 4
-    resolution: tuple[int, ...] = (64, 64)
-    modes: tuple[int, ...] = (12,)
+    resolution: Counts = (64, 64)
+    modes: Counts = (12,)
 
     @property
     def each_axis(self) -> tuple[int, ...]:
@@ -48,9 +48,9 @@ def build(subject: str, settings: Mapping[str, Any], swept: Mapping[str, int]) -
     """A model and its input. A swept resolution applies to every axis."""
     if subject in CASES:
         names = {"batch": "batch_size", "resolution": "points"}
-        model, shape = (
-            recipe(subject).updated({names.get(k, k): v for k, v in {**settings, **swept}.items()}).example()
-        )
+        case = recipe(subject).updated({names.get(k, k): v for k, v in {**settings, **swept}.items()})
+        spec = case.problem.spec
+        model, shape = case.network(case.seed), (case.training.batch_size, spec.in_channels, *spec.shape)
     elif subject in LAYERS:
         if unused := UNUSED.get(subject, set()) & {*settings, *swept}:
             raise InputError(f"{subject} has no {' or '.join(sorted(unused))} to set")

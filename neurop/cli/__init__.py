@@ -20,6 +20,7 @@ app.command("list")(cases.list_cases)
 for command in (
     cases.run,
     cases.study,
+    cases.bench,
     cases.parity,
     profile.profile,
     data.train,

@@ -8,7 +8,18 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from neurop.cli import common
-from neurop.cli.common import Figures, Out, Overwrite, Resume, Seed, Settings
+from neurop.cli.common import (
+    Figures,
+    FirstSeed,
+    Model,
+    Out,
+    Overwrite,
+    Processes,
+    Resume,
+    Seed,
+    Seeds,
+    Settings,
+)
 
 
 def list_cases(case: Annotated[str | None, Argument(help="Show this case's settings.")] = None) -> None:
@@ -20,19 +31,20 @@ def list_cases(case: Annotated[str | None, Argument(help="Show this case's setti
             print(f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}")
         return
     print("cases (neurop run CASE):")
-    for name, (_, summary) in CASES.items():
-        print(f"  {name:<22}{summary}")
+    for name, each in CASES.items():
+        print(f"  {name:<22}{each.summary}")
     print("studies (neurop study NAME):")
-    for name, each in STUDIES.items():
+    for name, sweep in STUDIES.items():
         varied = "; ".join(
-            f"{setting} {', '.join(map(str, values))}" for setting, values in each.vary.items()
+            f"{setting} {', '.join(map(str, values))}" for setting, values in sweep.vary.items()
         )
-        print(f"  {name:<22}{each.case} with {varied}")
+        print(f"  {name:<22}{sweep.case} with {varied}")
 
 
 def run(
     case: str,
     out: Out,
+    model: Model = None,
     seed: Seed = None,
     settings: Settings = None,
     resume: Resume = False,
@@ -44,10 +56,17 @@ def run(
 
     common.cache_compilations()
     changes = common.assignments(settings)
-    outcome = run_case(
-        case, out, seed=seed, settings=changes, resume=resume, overwrite=overwrite, figures=figures
+    result = run_case(
+        case,
+        out,
+        model=model,
+        seed=seed,
+        settings=changes,
+        resume=resume,
+        overwrite=overwrite,
+        figures=figures,
     )
-    common.show_metrics(outcome.metrics, out)
+    common.show_result(result, out)
 
 
 def study(
@@ -60,18 +79,18 @@ def study(
         list[str] | None, Option(help="A key of metrics.json to report.", metavar="KEY")
     ] = None,
     case: Annotated[str | None, Option(help="Run the study on another case.")] = None,
-    seeds: Annotated[int, Option(help="How many seeds.", metavar="N")] = 3,
-    seed: Annotated[int, Option(help="The first seed.", metavar="N")] = 0,
+    model: Model = None,
+    seeds: Seeds = 3,
+    seed: FirstSeed = 0,
+    processes: Processes = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run a case for several values of its settings and several seeds."""
     import numpy as np
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
 
     from neurop.cases.studies import find_study, metric_names, run_study
+    from neurop.units import shown
 
     common.cache_compilations()
     chosen = find_study(name)
@@ -88,30 +107,66 @@ def study(
         vary=dict(chosen.vary) | varied,
         metrics=tuple(metric or chosen.metrics),
         settings=dict(chosen.settings) | fixed,
+        model=model,
     )
     rows = run_study(
         chosen,
         range(seed, seed + seeds),
         out,
         overwrite=overwrite,
-        progress=lambda text: print(text, file=sys.stderr),
+        processes=processes,
+        progress=common.report_progress,
     )
 
-    def cell(key: str, values: list[float]) -> str:
+    def cell(values: list[float]) -> str:
         if diverged := np.isnan(values).sum():
             return f"{diverged} diverged"
-        low, median, high = (common.number(key, value) for value in np.percentile(values, [0, 50, 100]))
+        low, median, high = (shown(type(values[0])(value)) for value in np.percentile(values, [0, 50, 100]))
         return median if low == high else f"{median} ({low} to {high})"
 
     names = metric_names(rows)
-    columns = (Column(title, overflow="fold") for title in ("variant", *names))
-    table = Table(*columns, caption=f"{chosen.case}: median (range) over {seeds} seeds")
-    for row in rows:
-        table.add_row(
-            Text(row.label()), *(cell(key, row.values[key]) if key in row.values else "" for key in names)
-        )
-    Console().print(table)
-    print(f"results are in {out}")
+    common.show_table(
+        [
+            {"variant": row.label()}
+            | {key: cell(row.values[key]) if key in row.values else "" for key in names}
+            for row in rows
+        ]
+    )
+    print(f"{chosen.case}: median (range) over {seeds} seeds\nresults are in {out}")
+
+
+def bench(
+    cases: Annotated[list[str], Argument(metavar="CASE...")],
+    out: Out,
+    models: Annotated[
+        list[str] | None,
+        Option("--model", help=f"{common.MODEL_HELP} Give it once for each.", metavar="MODEL"),
+    ] = None,
+    seeds: Seeds = 3,
+    seed: FirstSeed = 0,
+    processes: Processes = None,
+    settings: Settings = None,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare models on cases, over several seeds: error, size and time."""
+    from neurop.cases import run_bench
+    from neurop.report.bench import footnotes
+
+    common.cache_compilations()
+    entries = run_bench(
+        cases,
+        models or [],
+        out,
+        seeds=range(seed, seed + seeds),
+        settings=common.assignments(settings),
+        resume=resume,
+        overwrite=overwrite,
+        processes=processes,
+        progress=common.report_progress,
+    )
+    common.show_table([entry.cells() for entry in entries])
+    print(*footnotes(entries), f"results are in {out}", sep="\n")
 
 
 def parity(

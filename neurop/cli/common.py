@@ -1,14 +1,16 @@
 """Options and output that several commands share."""
 
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from neurop.errors import InputError
 from neurop.files import cache_folder
+from neurop.units import shown
 
 Out = Annotated[Path, Option(help="The folder for the results.", metavar="DIR")]
 Seed = Annotated[
@@ -19,6 +21,13 @@ Settings = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Continue the run in the folder, if there is one.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace earlier results.")]
+MODEL_HELP = "fno, lno, pole-residue-lno, or your build(spec, key) as FILE.py:NAME or package.module:NAME."
+Model = Annotated[str | None, Option("--model", help=MODEL_HELP, metavar="MODEL")]
+Seeds = Annotated[int, Option(help="How many seeds.", metavar="N")]
+FirstSeed = Annotated[int, Option("--seed", help="The first seed.", metavar="N")]
+Processes = Annotated[
+    int | None, Option(help="How many runs go side by side; by default one for each core.", metavar="N")
+]
 Figures = Annotated[bool, Option(help="Draw the figures.")]
 
 
@@ -40,19 +49,41 @@ def cache_compilations() -> None:
     import jax
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        options = {
+            "compilation_cache_dir": str(cache_folder() / "compiled"),
+            "persistent_cache_min_compile_time_secs": 0,
+        }
+        for name, value in options.items():
+            jax.config.update(f"jax_{name}", value)
+            os.environ[f"JAX_{name.upper()}"] = str(value)  # For worker processes.
 
 
-def number(name: str, value: float) -> str:
-    from neurop.metrics import is_fraction
-
-    if name.endswith("parameters"):
-        return f"{value:,.0f}"
-    return f"{100 * value:.4g}%" if is_fraction(name) else f"{value:.3g}"
-
-
-def show_metrics(metrics: Mapping[str, float], out: Path) -> None:
-    for name, value in metrics.items():
-        print(f"{name:<{max(map(len, metrics))}}  {number(name, value)}")
+def show_result(result: Any, out: Path) -> None:
+    """The figures of a run, with a column for each model."""
+    columns = {name: scores.metrics for name, scores in result.scores.items()}
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = [["", *columns]] * (len(columns) > 1)
+    rows += [
+        [name, *(shown(each[name]) if name in each else "" for each in columns.values())] for name in names
+    ]
+    for name, *cells in rows:
+        print(f"{name:<{max(map(len, names))}}", *(f"{cell:<12}" for cell in cells[:-1]), cells[-1], sep="  ")
+    for name, scores in result.scores.items():
+        for note in scores.notes:
+            print(f"{name}: {note}")
     print(f"results are in {out}")
+
+
+def show_table(rows: Sequence[Mapping[str, str]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(Text(title), overflow="fold") for title in rows[0]))
+    for row in rows:
+        table.add_row(*map(Text, row.values()))
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def report_progress(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

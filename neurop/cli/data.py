@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from neurop.cli import common
-from neurop.cli.common import Figures, Out, Overwrite, Resume, Seed, Settings
+from neurop.cli.common import Figures, Model, Out, Overwrite, Resume, Seed, Settings
 from neurop.errors import InputError
 
 File = Annotated[Path, Argument(help="An .npz, MATLAB, HDF5 or .pt file.")]
@@ -31,6 +31,7 @@ def train(
     input_key: Input,
     target_key: Target,
     out: Out,
+    model: Model = None,
     grid: Grid = None,
     layout: Layout = None,
     trajectories: Trajectories = False,
@@ -51,7 +52,7 @@ def train(
         int | None, Option(help="With --coordinator: which this is, from 0.", metavar="N")
     ] = None,
 ) -> None:
-    """Train an FNO on your own fields or trajectories."""
+    """Train an FNO, or another model, on your own fields or trajectories."""
     import jax
 
     from neurop import cases, io
@@ -71,11 +72,11 @@ def train(
     options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
     fields = io.read_fields(file, input_key, target_key, **options)
     print(fields.describe(), flush=True)
-    outcome = cases.train(
-        fields, out, seed=seed or 0, settings=changes, resume=resume, overwrite=overwrite, figures=figures,
-        announce=lambda plan: print(plan, flush=True),
+    result = cases.train(
+        fields, out, model=model, seed=seed or 0, settings=changes, resume=resume, overwrite=overwrite,
+        figures=figures, announce=lambda plan: print(plan, flush=True),
     )  # fmt: skip
-    common.show_metrics(outcome.metrics, out)
+    common.show_result(result, out)
 
 
 def evaluate(
@@ -84,6 +85,7 @@ def evaluate(
     input_key: Input,
     target_key: Target,
     out: Out,
+    model: Model = None,
     grid: Grid = None,
     layout: Layout = None,
     trajectories: Trajectories = False,
@@ -96,11 +98,11 @@ def evaluate(
     from neurop.cases import Trained
 
     common.cache_compilations()
-    trained = Trained(run)
+    trained = Trained(run, model)
     options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
     fields = trained.read(file, input_key, target_key, **options)
     print(fields.describe(), flush=True)
-    common.show_metrics(trained.evaluate(fields, out, overwrite=overwrite, figures=figures).metrics, out)
+    common.show_result(trained.evaluate(fields, out, overwrite=overwrite, figures=figures), out)
 
 
 def predict(
@@ -108,6 +110,7 @@ def predict(
     file: File,
     input_key: Input,
     out: Annotated[Path, Option(help="The file for the array `prediction`.", metavar="FILE.npz")],
+    model: Model = None,
     grid: Grid = None,
     layout: Layout = None,
     trajectories: Trajectories = False,
@@ -122,7 +125,7 @@ def predict(
     from neurop.cases import Trained
 
     common.cache_compilations()
-    trained = Trained(run)
+    trained = Trained(run, model)
     options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
     fields = trained.read(file, input_key, **options)
     print(fields.describe(), flush=True)

@@ -33,7 +33,6 @@ def profile(
     from rich.console import Console
 
     from neurop import profiling
-    from neurop.cases.runs import claim
     from neurop.cases.subjects import build, layers_of
 
     given = {"batch": batch, "width": width, "resolution": resolution, "modes": modes}
@@ -47,7 +46,8 @@ def profile(
     if trace and trace.is_dir():
         raise InputError(f"--trace takes a file's name, such as {trace / 'trace.json.gz'}, not a folder")
     subjects = {value: build(subject, fixed, changes) for value, changes in variants.items()}
-    folder = claim(out or Path(), overwrite=True) if out or sweep else None
+    if folder := (out or Path()) if out or sweep else None:
+        folder.mkdir(parents=True, exist_ok=True)
 
     profiles = {}
     for value, (model, inputs) in subjects.items():

@@ -23,7 +23,7 @@ def judge(accuracy_regression):
             outcomes.append(run_case(case, seed=seed))
             return {name: outcomes[-1].metrics[name] for name in names}
 
-        accuracy_regression(train_and_score, seeds, settings=recipe(case), **options)
+        accuracy_regression(train_and_score, seeds, settings=recipe(case).settings(), **options)
         metrics = {name: [each.metrics[name] for each in outcomes] for name in outcomes[0].metrics}
         return metrics | {"fits": outcomes[0].fits}
 
@@ -59,7 +59,7 @@ def test_darcy(judge):
     ceilings = {"test_mean": 0.005, "transfer_mean": 0.0065}
     runs = judge("darcy", ceilings, ceilings=ceilings)
     assert max(runs["parameters"]) <= 58_441
-    assert recipe("darcy").epochs <= 100
+    assert recipe("darcy").training.epochs <= 100
     assert median(runs["test_mean"]) <= 0.0032
 
 
@@ -72,8 +72,12 @@ def test_heat(judge):
     runs = judge("heat", ["final_relative"], range(10), tolerance=0.15, ceilings={"final_relative": 1e-6})
     assert max(runs["parameters"]) <= 3216
     assert max(runs["final_relative"]) < min(runs["persistence_final_relative"]) / 10
-    data = recipe("heat").trajectories()
-    assert_trained_on(runs["fits"][""].model, data[:16])
+    i = np.arange(1, 25)[:, None]
+    amplitudes = np.hstack(
+        [0.85 * np.sin(0.37 * i), 0.65 * np.cos(0.53 * i + 0.2), 0.55 * np.sin(0.71 * i + 0.4)]
+    )
+    data = heat_states(amplitudes, 48, dt=8e-4, steps=6)
+    assert_trained_on(runs["fits"]["lno"].model, data[:16])
     assert runs["persistence_final_relative"][0] == pytest.approx(final_error(lambda u: u, data[20:]))
 
 
@@ -89,7 +93,7 @@ def test_heat_long(judge):
 
     amplitudes = pde.standard_normal(0, (176, 8)) / np.arange(1, 9)
     coarse, fine = (heat_states(amplitudes, points, dt=0.05, steps=100) for points in (64, 127))
-    lno, fno = runs["fits"][""].model, runs["fits"]["fno_"].model
+    lno, fno = runs["fits"]["lno"].model, runs["fits"]["fno"].model
     assert_trained_on(lno, coarse[:128])
     assert runs["final_relative"][0] == pytest.approx(final_error(lno, coarse[144:]), rel=1e-2)
     assert runs["transfer_mean"][0] == pytest.approx(final_error(fno, fine[144:]), rel=1e-2)
@@ -101,7 +105,7 @@ def test_pendulum(judge):
     runs = judge("pendulum", [*ceilings, "fno_test_mean"], range(10), ceilings=ceilings)
     assert runs["fno_parameters"] == pytest.approx(runs["parameters"], rel=0.05)
 
-    model, expansions = runs["fits"][""].model, pde.forcing_expansions(0, 704)
+    model, expansions = runs["fits"]["lno"].model, pde.forcing_expansions(0, 704)
     assert_trained_on(model, pde.pendulum_forcing(expansions[:512], np.linspace(0, 20, 128)))
     for points, name in (128, "test_mean"), (255, "transfer_mean"):
         problem = expansions[576:], np.linspace(0, 20, points)

@@ -10,7 +10,8 @@ import numpy as np
 import optax
 import pytest
 
-from neurop.cases import heat
+from neurop.cases import reference, run_case
+from neurop.cases.architectures import Laplace
 from neurop.cases.parity import check_parity
 from neurop.training import RolloutLoss
 
@@ -36,7 +37,7 @@ def test_final_state(epochs, error, state_limit, error_limit):
 
 def test_loss_curves():
     _, training, validation = np.loadtxt(FORTRAN / "losses.csv", delimiter=",", skiprows=1).T
-    history = heat.REFERENCE.train(7)[0].history
+    history = run_case("heat-reference").fits["lno"].history
     # The Fortran log divides the sum of 16 losses by 64.
     for ours, theirs, limit in (
         (history["loss"] / 4, training, 5e-2),
@@ -62,14 +63,18 @@ def frozen_poles(loss, model, *batch):
 
 
 RAW = RolloutLoss(clip=4.0, hold_boundary=True, score_raw=True)
-NETWORK = heat.HeatReference.network
+BUILD, LOSS = Laplace.build, reference.reference_loss
 NORM_CLIPPING = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1e-4))
 WRONG_VARIANTS = {
-    "unscrambled": (heat.HeatReference, "network", lambda self, seed: unscrambled(NETWORK(self, seed))),
-    "gradient through the rollout": (heat, "reference_loss", lambda *arguments: 0.5 * RAW(*arguments)),
-    "norm clipping": (heat.HeatReference, "make_optimizer", lambda self, samples: NORM_CLIPPING),
-    "no half": (heat, "reference_loss", dataclasses.replace(RAW, cut_gradient=True)),
-    "frozen poles": (heat, "reference_loss", functools.partial(frozen_poles, heat.reference_loss)),
+    "unscrambled": (Laplace, "build", lambda *arguments: unscrambled(BUILD(*arguments))),
+    "gradient through the rollout": (
+        reference,
+        "reference_loss",
+        lambda spec: lambda *batch: 0.5 * RAW(*batch),
+    ),
+    "norm clipping": (reference.ReferenceTraining, "make_optimizer", lambda self, samples: NORM_CLIPPING),
+    "no half": (reference, "reference_loss", lambda spec: dataclasses.replace(RAW, cut_gradient=True)),
+    "frozen poles": (reference, "reference_loss", lambda spec: functools.partial(frozen_poles, LOSS(spec))),
 }
 
 

@@ -13,6 +13,7 @@ from neurop.metrics import relative_errors
 
 FORTRAN = Path(__file__).parents[2] / "baselines/parity/fortran_benchmark_20_epochs.txt"
 SMALL = "--set width=3 --set depth=1 --set epochs=2 --set training_samples=8 --set test_samples=4"
+STUDY = f"{SMALL} --set modes=3,4 --processes 1 --out study"
 
 
 def read(path):
@@ -57,7 +58,12 @@ def test_heat_reference_writes_the_exchange_files_and_reads_a_table(neurop):
     assert exchanged["python_rel_error_pct"] == pytest.approx(
         100 * read("run/metrics.json")["final_relative"]
     )
-    assert {path.stem for path in Path("run").glob("*.png")} == {"final_state", "step_errors", "losses"}
+    assert {path.stem for path in Path("run").glob("*.png")} == {
+        "final_state",
+        "step_errors",
+        "space_time",
+        "losses",
+    }
 
 
 @pytest.mark.parametrize("case", ["heat-long", "pendulum"])
@@ -75,7 +81,7 @@ def test_darcy_paper_caches_its_data_and_resumes(neurop, monkeypatch):
     line += " --set validation_samples=8 --no-figures --out run"
     assert neurop(line)[0] == 0
     first = read("run/metrics.json")["test_mean"]
-    monkeypatch.setattr("neurop.cases.darcy_paper.solve_darcy", None)
+    monkeypatch.setattr("neurop.problems.darcy_paper.solve_darcy", None)
     assert neurop(line, "--resume")[0] == 0
     assert read("run/metrics.json")["test_mean"] == first
 
@@ -94,7 +100,7 @@ def test_a_cut_off_fortran_file_and_a_damaged_first_row_are_bad_input(refused):
 
 
 def test_a_study_chooses_on_validation_and_then_tests_once(neurop):
-    assert neurop(f"study epochs {SMALL} --set modes=3,4 --vary epochs=1,30 --seeds 2 --out study")[0] == 0
+    assert neurop(f"study epochs {STUDY} --vary epochs=1,30 --seeds 2")[0] == 0
     rows = list(csv.DictReader(Path("study/study.csv").read_text().splitlines()))
     assert [(row["epochs"], row["seed"], bool(row["test_mean"])) for row in rows] == [
         (epochs, seed, tested)
@@ -105,7 +111,7 @@ def test_a_study_chooses_on_validation_and_then_tests_once(neurop):
 
 
 def test_asking_for_the_test_error_changes_neither_the_choice_nor_the_seeds(neurop):
-    line = f"study epochs {SMALL} --set modes=3,4 --vary Epochs=1,2 --seeds 2 --metric test_mean --out study"
+    line = f"study epochs {STUDY} --vary Epochs=1,2 --seeds 2 --metric test_mean"
     assert neurop(line)[0] == 0
     rows = list(csv.DictReader(Path("study/study.csv").read_text().splitlines()))
     assert len(rows) == len({row["test_mean"] for row in rows}) == 6
@@ -114,17 +120,14 @@ def test_asking_for_the_test_error_changes_neither_the_choice_nor_the_seeds(neur
 
 
 def test_a_variant_that_diverges_leaves_the_others(neurop):
-    line = (
-        f"study darcy-reference {SMALL} --set modes=3,4 --vary learning-rate=1e6,0.002 --seeds 1 --out study"
-    )
+    line = f"study darcy-reference {STUDY} --vary learning-rate=1e6,0.002 --seeds 1"
     assert neurop(line)[0] == 0
     rows = csv.DictReader(Path("study/study.csv").read_text().splitlines())
     assert [bool(row["test_mean"]) for row in rows] == [False, True]
 
 
 def test_the_resolution_study_shows_second_order_convergence(neurop):
-    line = f"study resolution {SMALL} --set modes=3,4 --set refinement=4"
-    line += " --vary transfer_points=16,31 --seeds 1 --out study"
+    line = f"study resolution {STUDY} --set refinement=4 --vary transfer_points=16,31 --seeds 1"
     assert neurop(line)[0] == 0
     coarse, fine = np.loadtxt("study/study.csv", delimiter=",", skiprows=1)[:, -2:]
     assert coarse[0] / fine[0] == pytest.approx(4, rel=0.15)
@@ -146,7 +149,7 @@ def test_profile_takes_a_case_apart_and_sweeps_a_layer(neurop):
     [
         ("run darcey --out run", "the cases are darcy, "),
         ("run darcy --set epoch=3 --out run", "the settings are batch_size, "),
-        ("run darcy --set epochs=many --out run", "not a whole number"),
+        ("run darcy --set epochs=many --out run", "epochs should be a valid integer"),
         ("run darcy --set epochs --out run", "NAME=VALUE"),
         ("run darcy --set learning_rate=nan --out run", "learning_rate must be from 0"),
         ("run darcy --set modes=2,2,2 --out run", "one for each of the 2 grid axes"),
@@ -156,7 +159,15 @@ def test_profile_takes_a_case_apart_and_sweeps_a_layer(neurop):
         ("run darcy-reference --set modes=12 --out run", "at least 24 x 22"),
         ("run heat-reference --set coefficients=none.csv --out run", "none.csv"),
         ("run darcy-reference --set transfer_points=8 --out run", "at least 10 x 8"),
-        ("run heat-long --set steps=0 --out run", "steps must be"),
+        ("run heat-long --set steps=0 --out run", "steps should be greater than or equal to 1"),
+        ("run pendulum --set zero_boundary=true --out run", "zero_boundary does not apply"),
+        ("run pendulum --model lno --set modes=4 --out run", "unknown setting 'modes'"),
+        ("run darcy --model lno --out run", "works in one dimension"),
+        ("run darcy-paper --set solver_points=5001 --out run", "less than or equal to 2049"),
+        ("run darcy --set refinement=100 --out run", "the limit is 2049"),
+        ("run darcy --set points=2000 --out run", "past the limit"),
+        ("run heat-long --set steps=900000 --out run", "past the limit"),
+        ("run pendulum --set points=900000 --out run", "past the limit"),
         ("parity none.txt", "none.txt"),
         (f"parity {FORTRAN} --set points=32", "48 points"),
         ("study darcy --out run", "a setting to vary"),

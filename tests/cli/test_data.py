@@ -44,10 +44,9 @@ def test_train_evaluate_and_predict_in_odd_units_and_at_another_resolution(neuro
     assert neurop("evaluate run fine.npz --input a --target u --out scores")[0] == 0
     assert neurop("predict run fine.npz --input a --out guess.npz")[0] == 0
     with np.load("guess.npz") as guess, np.load("fine.npz") as fine:
-        errors = np.linalg.norm(guess["prediction"] - fine["u"], axis=(1, 2)) / np.linalg.norm(
-            fine["u"], axis=(1, 2)
-        )
+        errors = np.linalg.norm(guess["prediction"] - fine["u"], axis=1) / np.linalg.norm(fine["u"], axis=1)
     assert metrics("scores")["test_mean"] == pytest.approx(errors.mean(), rel=1e-4)
+    assert metrics("scores")["test_channel_1"] == pytest.approx(errors[:, 1].mean(), rel=1e-4)
     assert errors.mean() < 0.05
 
     np.savez("other", a=value, u=slope, small=np.ones((3, 2, 2)))
@@ -76,6 +75,10 @@ def test_trajectories_are_rolled_out(neurop, first, window):
         2 * np.sin(np.pi * 0.12), rel=1e-5
     )
     assert metrics("scores")["final_relative"] < 0.05
+    assert metrics("scores")["test_decorrelation_step"] == 7
+    steps = np.genfromtxt("scores/step_errors.csv", delimiter=",", names=True)
+    np.testing.assert_allclose(steps["persistence"], 2 * np.sin(np.pi * 0.02 * steps["step"]), rtol=1e-5)
+    assert steps["relative"][-1] == pytest.approx(metrics("scores")["final_relative"])
     assert neurop("predict run data.npz --input a --out guess.npz")[0] == 0
     with np.load("guess.npz") as guess:
         np.testing.assert_allclose(guess["prediction"], frames[:, first:], atol=0.2)
@@ -116,21 +119,6 @@ def test_bad_input_stops_before_training_and_does_not_block_the_next_try(neurop,
     assert neurop(f"{TRAIN} --set epochs=1 --set validation_fraction=0 --resume --out run")[0] == 0
     assert neurop(f"{TRAIN} --set epochs=2 --set validation_fraction=0 --overwrite --out run")[0] == 0
     assert len(Path("run/history.csv").read_text().splitlines()) == 1 + 2
-
-
-def test_overwriting_loses_nothing_to_bad_input_and_never_mixes_two_runs(neurop, refused, monkeypatch):
-    np.savez("data", a=waves(16)[0], u=waves(16)[1])
-    line = f"{TRAIN} --set optimizer=adamw --set epochs=1 --overwrite --out ."
-    assert neurop(line)[0] == 0
-    refused(f"{line} --set modes=40")
-    assert Path("model.npz").exists()
-
-    def interrupt(*arguments):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("neurop.cases.runs.write_outcome", interrupt)
-    assert neurop(f"{line} --seed 1")[0] != 0
-    assert {path.name for path in Path().iterdir()} == {"data.npz", "state.npz"}
 
 
 def test_a_targets_extra_axis_is_not_taken_for_channels_unasked(refused):

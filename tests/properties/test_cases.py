@@ -5,7 +5,7 @@ import pytest
 
 from neurop import pde
 from neurop.cases import recipe, run_case
-from neurop.cases.own_data import OwnData
+from neurop.cases.catalogue import case_for
 from neurop.io import Fields
 from neurop.metrics import relative_errors
 from tests.oracles import normal
@@ -13,7 +13,7 @@ from tests.oracles import normal
 
 def test_darcy_is_scaled_by_the_training_split_and_scored_on_the_last():
     outcome = run_case("darcy-reference", seed=11, settings={"epochs": 11})
-    result, expansions = outcome.fits[""], pde.smooth_expansions(11, 384)
+    result, expansions = outcome.fits["fno"], pde.smooth_expansions(11, 384)
     coefficient = pde.smooth_coefficient(expansions, (16, 16))[:, None]
     solution, model = np.asarray(pde.solve_darcy(coefficient)), result.model
     statistics = [*model.input_shift, *model.input_scale, *model.output_shift, *model.output_scale]
@@ -35,12 +35,15 @@ def test_darcy_is_scaled_by_the_training_split_and_scored_on_the_last():
 
 
 def test_the_recommended_recipes_use_the_references_data():
-    np.testing.assert_equal(recipe("darcy").expansions(3), recipe("darcy-reference").expansions(3))
-    np.testing.assert_equal(recipe("heat").trajectories(), recipe("heat-reference").trajectories())
+    assert recipe("darcy").problem == recipe("darcy-reference").problem
+    heat, reference = (recipe(name).problem.data() for name in ("heat", "heat-reference"))
+    np.testing.assert_equal((heat.training, heat.test[1][:1]), (reference.training, reference.test[1]))
 
 
 def test_a_tenth_of_a_users_samples_validates_and_does_not_train():
-    kept, held = OwnData().split(50, seed=0)
+    numbered = np.arange(50.0).reshape(50, 1, 1) + np.zeros((1, 1, 8))
+    data = case_for(Fields(numbered, -numbered, "periodic", "nx", "nx")).problem.data(0)
+    kept, held = data.training[0][:, 0, 0], data.validation[0][:, 0, 0]
     assert (len(held), sorted([*kept, *held])) == (5, list(range(50)))
 
 
@@ -48,5 +51,5 @@ def test_a_tenth_of_a_users_samples_validates_and_does_not_train():
 def test_a_users_fields_are_padded_unless_they_wrap_around(periods, padded):
     fields = normal(20, 1, 1) * np.sin(2 * np.pi * periods * np.arange(32).reshape(1, 1, -1) / 32)
     assert (
-        OwnData.suited_to(Fields(fields, fields**3 + fields, "periodic", "nx", "nx")).padding > 0
+        case_for(Fields(fields, fields**3 + fields, "periodic", "nx", "nx")).settings()["padding"] > 0
     ) == padded

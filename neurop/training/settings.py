@@ -1,0 +1,114 @@
+"""The settings of a training, and how they turn a network and a problem's data into a model."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import equinox as eqx
+import numpy as np
+import optax
+
+from neurop.errors import InputError
+from neurop.models import Scaled, Symmetrised
+from neurop.settings import AnyCase, Count, Settings, fixed
+from neurop.spec import Pair, Spec
+from neurop.training.batches import random_symmetry
+from neurop.training.loop import FitResult, fit
+from neurop.training.losses import mean_squared_error, relative_error
+from neurop.training.optimizers import soap
+from neurop.training.rollouts import RolloutLoss, windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Settings):
+    epochs: int = 100
+    batch_size: Count = 8
+    optimizer: Annotated[Literal["adamw", "soap"], AnyCase] = "soap"
+    learning_rate: float = 1e-2
+    weight_decay: float = 0.0
+    schedule: Annotated[Literal["constant", "one-cycle", "halving"], AnyCase] = "one-cycle"
+    clip_gradient: float | None = None
+    validate_every: Count = 1
+    score_training: bool = fixed(False)
+
+    def learn(
+        self, network: Any, spec: Spec, training: Pair, validation: Pair | None, **options: Any
+    ) -> FitResult:
+        """Train the network. The result's model works in physical units. `options` go to `fit`."""
+        raise NotImplementedError
+
+    def fit(self, model: Any, training: Any, validation: Any, **options: Any) -> FitResult:
+        names = "epochs", "batch_size", "validate_every", "score_training"
+        options |= {name: getattr(self, name) for name in names}
+        return fit(model, training, validation, optimizer=self.make_optimizer(len(training[0])), **options)
+
+    @functools.lru_cache(maxsize=8)  # noqa: B019
+    def make_optimizer(self, samples: int) -> optax.GradientTransformation:
+        rate, clip = self.learning_rate, self.clip_gradient
+        steps = max(10, self.epochs * math.ceil(samples / self.batch_size))
+        rates = {
+            "constant": rate,
+            "one-cycle": optax.warmup_cosine_decay_schedule(rate / 25, rate, steps // 10, steps, rate / 1000),
+            "halving": optax.exponential_decay(rate, steps // 5, 0.5, staircase=True),
+        }
+        # Betas that float32 holds exactly keep 1 - beta consistent with the bias correction, as in Fortran.
+        # Otherwise every step is off by 6e-6, which `heat-reference` amplifies to 1e-2 in 600 epochs.
+        adamw = functools.partial(optax.adamw, b1=float(np.float32(0.9)), b2=float(np.float32(0.999)))
+        method = soap if self.optimizer == "soap" else adamw
+        optimizer = method(rates[self.schedule], weight_decay=self.weight_decay)
+        return optimizer if clip is None else optax.chain(optax.clip(clip), optimizer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldTraining(Training):
+    """The network learns the scaled target from the scaled input."""
+
+    loss: Annotated[Literal["mse", "relative"], AnyCase] = "relative"
+    log_input: bool = False
+    symmetries: Annotated[Literal["none", "augment", "average"], AnyCase] = "none"
+
+    def learn(
+        self, network: Any, spec: Spec, training: Pair, validation: Pair | None, **options: Any
+    ) -> FitResult:
+        if self.symmetries != "none" and spec.grid == "periodic":
+            raise InputError("symmetries need a grid that is its own mirror image: nodes or centres")
+        # A shift would move a zero boundary.
+        scaled = Scaled.from_fields(
+            network, *training, log_input=self.log_input, centre_output=not spec.zero_boundary
+        )
+
+        def prepared(pair: Pair) -> Pair:
+            return scaled.scale_inputs(pair[0]), scaled.scale_targets(pair[1])
+
+        result = self.fit(
+            network,
+            prepared(training),
+            validation and prepared(validation),
+            loss={"mse": mean_squared_error, "relative": relative_error}[self.loss],
+            augment=None if self.symmetries == "none" else random_symmetry,
+            **options,
+        )
+        trained = Symmetrised(result.model, len(spec.shape)) if self.symmetries == "average" else result.model
+        return replace(result, model=eqx.tree_at(lambda scaled: scaled.model, scaled, trained))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RolloutTraining(Training):
+    """The network learns the scaled change over one step. Validation rolls out whole trajectories."""
+
+    window: Count = 1
+    overlap: bool = fixed(True)
+
+    def learn(
+        self, network: Any, spec: Spec, training: Pair, validation: Pair | None, **options: Any
+    ) -> FitResult:
+        model = Scaled.from_trajectories(network, training[1])
+        scale = tuple(size or 1.0 for size in model.output_scale)
+        return self.fit(
+            model,
+            windows(training[1], self.window, 1 if self.overlap else self.window),
+            validation and (validation[0], validation[1][:, 1:]),
+            loss=RolloutLoss(spec.clip, spec.hold_boundary, root=True, scale=scale),
+            **options,
+        )
