@@ -2,6 +2,8 @@
 
 import pytest
 
+from neurop.testing.project import WITHOUT_HISTORY
+
 MAIN_JOB = ("tests/properties", "tests/accuracy", "benchmarks")
 INSTALLED_SUITE = "_suite"
 
@@ -15,6 +17,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     root, option = config.rootpath, config.option
+    if root.name == INSTALLED_SUITE:
+        config.stash[WITHOUT_HISTORY] = "an installed neurop has no commit to compare with; use a checkout"
     if root.name == INSTALLED_SUITE and option.neurop_update and not option.neurop_baselines:
         raise pytest.UsageError(
             "the installed baselines are not for updating; add --neurop-baselines DIR, or use a checkout"

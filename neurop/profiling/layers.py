@@ -15,7 +15,7 @@ import numpy as np
 from neurop.errors import InputError
 from neurop.files import PathLike, atomic_write
 from neurop.profiling.device import Ceilings, ceilings
-from neurop.profiling.program import Compiled, FlatFunction, compile_flat
+from neurop.profiling.program import Compiled, FlatFunction, compile_flat, donated_inputs
 from neurop.profiling.timer import time_in_turn
 
 Layer = tuple[Callable[..., Any], Sequence[Any]]
@@ -100,7 +100,7 @@ def _compile(name: str, layer: Layer, backward: bool) -> dict[str, Compiled]:
     forward = FlatFunction(*layer)
     if not forward.arrays:
         raise InputError(f"layer {name!r} has no array argument, so its work would be folded into a constant")
-    programs = {"forward": compile_flat(forward, forward.arrays, forward.donated())}
+    programs = {"forward": compile_flat(forward, forward.arrays, donated_inputs(forward.trace()))}
     if backward:
         try:
             outputs, pullback = jax.jit(_linearized(forward))(*forward.arrays)

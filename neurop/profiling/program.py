@@ -9,6 +9,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+from jax.extend.core import Jaxpr
 
 from neurop.errors import InputError
 from neurop.profiling.timer import Call
@@ -19,59 +20,65 @@ def current_device() -> Any:
     return jax.numpy.zeros(()).device
 
 
-class HiddenResultError(InputError):
-    """A result holds arrays where `jit` does not look for them, so it would leave out their work."""
-
-
-def _holds_tracer(value: Any, depth: int = 3) -> bool:
-    if isinstance(value, jax.core.Tracer):
-        return True
-    attributes = [*getattr(value, "__dict__", {}).values()]
-    attributes += [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
-    return depth > 0 and any(_holds_tracer(leaf, depth - 1) for leaf in jax.tree.leaves(attributes))
+class HiddenWorkError(InputError):
+    """A function leaves arrays where `jit` does not look for them, so it would leave out their work."""
 
 
 class FlatFunction:
     """`function(*arguments)` as a function from arrays to a tuple of arrays. Other leaves are constants.
 
     The function counts among the pytrees, so the weights of a module or of its method are arguments too.
+    Arrays that it puts into its arguments, as a Flax NNX training step does, follow its result.
     """
 
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        arrays, self._constants = eqx.partition((function, tuple(arguments)), eqx.is_array)
+        arrays, self._constants = eqx.partition((function, *arguments), eqx.is_array)
         self.arrays, self._structure = jax.tree.flatten(arrays)
+        self.changes_arguments = False
 
     def __call__(self, *arrays: Any) -> tuple[jax.Array, ...]:
-        outputs, self._output_constants = eqx.partition(self.original(*arrays), eqx.is_array)
-        for constant in jax.tree.leaves(self._output_constants):
-            if not callable(constant) and _holds_tracer(constant):
-                raise HiddenResultError(
-                    f"the result holds arrays inside {type(constant).__name__}, which is not a pytree, "
-                    "so their work would not be timed; return them in a tuple or a dict"
-                )
+        function, *arguments = whole = self.filled(arrays)
+        outputs, self._output_constants = eqx.partition(function(*arguments), eqx.is_array)
         leaves, self._output_structure = jax.tree.flatten(outputs)
-        return tuple(leaves)
+        known = set(map(id, [*arrays, *leaves]))
+        changed = [leaf for leaf in jax.tree.leaves(whole) if eqx.is_array(leaf) and id(leaf) not in known]
+        self.changes_arguments = bool(changed)
+        return (*leaves, *changed)
 
-    def original(self, *arrays: Any) -> Any:
-        function, arguments = eqx.combine(jax.tree.unflatten(self._structure, arrays), self._constants)
-        return function(*arguments)
+    def filled(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
+        """The function and its arguments, around other arrays."""
+        return eqx.combine(jax.tree.unflatten(self._structure, arrays), self._constants)
 
     def result(self, outputs: Sequence[jax.Array]) -> Any:
         """What the original function returns, given what the flat one did."""
-        return eqx.combine(jax.tree.unflatten(self._output_structure, outputs), self._output_constants)
+        structure: Any = self._output_structure
+        return eqx.combine(structure.unflatten(outputs[: structure.num_leaves]), self._output_constants)
 
-    def donated(self) -> tuple[int, ...]:
-        """The arrays that the function's own `jit` donates. An enclosing `jit` has to donate them again."""
-        jaxpr = jax.make_jaxpr(self)(*self.arrays).jaxpr
-        given_up = {
-            id(variable)
-            for equation in jaxpr.eqns
-            for variable, donates in zip(
-                equation.invars, equation.params.get("donated_invars", ()), strict=False
-            )
-            if donates
-        }
-        return tuple(index for index, variable in enumerate(jaxpr.invars) if id(variable) in given_up)
+    def trace(self) -> Jaxpr:
+        """The function's operations, provided that all its work reaches its result or its arguments."""
+        try:
+            with jax.checking_leaks():
+                return jax.make_jaxpr(self)(*self.arrays).jaxpr
+        except Exception as error:
+            if not str(error).startswith("Leaked trace"):
+                raise
+        hidden = [type(leaf).__name__ for leaf in jax.tree.leaves(self._output_constants)]
+        place = f"in its result's {hidden[0]}, which is not a pytree" if hidden else "outside its arguments"
+        raise HiddenWorkError(
+            f"the function keeps arrays {place}, so their work would not be timed; "
+            "return them in a tuple or a dict, or pass host=True"
+        )
+
+
+def donated_inputs(jaxpr: Jaxpr) -> tuple[int, ...]:
+    """The arrays that a function's own `jit` donates. An enclosing `jit` has to donate them again."""
+    given_up = {
+        id(variable)
+        for equation in jaxpr.eqns
+        for variable, donates in zip(equation.invars, equation.params.get("donated_invars", ()), strict=False)
+        if donates
+    }
+    return tuple(index for index, variable in enumerate(jaxpr.invars) if id(variable) in given_up)
 
 
 @contextmanager
@@ -106,7 +113,7 @@ def compile_flat(function: Callable[..., Any], arrays: Sequence[Any], donated: S
     def arguments() -> list[jax.Array]:
         return jax.block_until_ready([x.copy() if i in donated else x for i, x in enumerate(placed)])
 
-    cost: Any = executable.cost_analysis()
+    cost: Any = executable.cost_analysis() or {}
     memory: Any = executable.memory_analysis()
     return Compiled(
         Call(executable, arguments),

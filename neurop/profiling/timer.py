@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,7 +26,10 @@ class Call:
     arguments: Callable[[], Sequence[Any]] = tuple
 
     def wait_for(self, *arguments: Any) -> Any:
-        return jax.block_until_ready(self.function(*arguments))
+        result = jax.block_until_ready(self.function(*arguments))
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return result
 
     def timed(self) -> tuple[float, Any]:
         """The seconds until every output of one call is ready, and the outputs."""

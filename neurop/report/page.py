@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import re
-from collections import Counter
 from pathlib import Path
 
 import jinja2
@@ -15,6 +14,7 @@ from neurop.report.verdict import Run
 
 FORMAT = 1
 AXIS_REACH = 2.0  # Ratios are drawn from 1/2 to 2, on one scale, so that rows can be compared by eye.
+_MARKS = {"index.html": b"<title>neurop: ", "summary.md": b"## neurop: ", "report.json": b'"exit_status"'}
 
 
 def write_report(run: Run, folder: Path) -> None:
@@ -28,9 +28,10 @@ def write_report(run: Run, folder: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters |= {"along_axis": _along_axis, "literal": _literal, "number": "{:.4g}".format}
-    counts = Counter(verdict.status for verdict, _ in rows)
     for name in ("index.html", "summary.md"):
-        text = templates.get_template(name).render(run=run, rows=rows, counts=counts, headline=_headline(run))
+        text = templates.get_template(name).render(
+            run=run, rows=rows, counts=run.counts(), headline=run.headline()
+        )
         write_text(folder / name, text)
     verdicts = [
         {**dataclasses.asdict(verdict), "trends": {name: dict(points) for name, points in series.items()}}
@@ -41,13 +42,17 @@ def write_report(run: Run, folder: Path) -> None:
     write_json(folder / "report.json", json.loads(json.dumps(report), parse_constant=str))
 
 
-def _headline(run: Run) -> str:
-    if run.exit_status:
-        return (
-            "Failed" if run.outcomes.get("failed") else f"Incomplete (pytest's exit status {run.exit_status})"
-        )
-    judged = any(verdict.tone != "neutral" and verdict.status != "updated" for verdict in run.verdicts)
-    return "Passed" if judged else "Passed, but nothing was compared with a baseline"
+def foreign_files(folder: Path) -> list[Path]:
+    """Those that a report would replace, and that no earlier one wrote."""
+    paths = {folder / name: mark for name, mark in _MARKS.items()}
+    return [path for path, mark in paths.items() if path.exists() and mark not in _start(path)]
+
+
+def _start(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(400)
 
 
 def _along_axis(ratio: float) -> float:

@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 from typing import NamedTuple
 
-from neurop.report import git
+from neurop import git
 from neurop.report.verdict import Verdict
 
 

@@ -1,5 +1,6 @@
 """What a gate decided, and what a whole run came to: plain data, for the terminal and the report."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +13,12 @@ TONES = {
     "missing baseline": "bad",
     "corrupt baseline": "bad",
     "newer format": "bad",
-    "expired": "bad",
     "mismatch": "bad",
-    "inconclusive": "notice",
+    "suspicious": "bad",
+    "no reference": "bad",
+    "undecided": "bad",
     "improved": "notice",
     "updated": "notice",
-    "no comparable baseline": "neutral",
     "not judged": "neutral",
     "passed": "good",
     "unchanged": "good",
@@ -58,6 +59,9 @@ class Verdict:
     def tone(self) -> str:
         return TONES[self.status]
 
+    def message(self) -> str:
+        return "\n".join([f"{self.status}: {self.summary}", *self.details])
+
 
 @dataclass
 class Run:
@@ -69,3 +73,24 @@ class Run:
 
     def worst_first(self) -> list[Verdict]:
         return sorted(self.verdicts, key=lambda verdict: (list(TONES).index(verdict.status), verdict.test))
+
+    def counts(self) -> dict[str, int]:
+        return Counter(verdict.status for verdict in self.worst_first())
+
+    def headline(self) -> str:
+        """Plain "Passed" means that every gate compared its test with a baseline, and found no loss."""
+        counts = self.counts()
+        unjudged = f"{counts['not judged']} of {len(self.verdicts)} gates not judged"
+        if self.exit_status:
+            failed = self.outcomes.get("failed")
+            outcome = "Failed" if failed else f"Incomplete (pytest's exit status {self.exit_status})"
+            return f"{outcome}, with {unjudged}" if counts["not judged"] else outcome
+        expected = sum(verdict.tone == "bad" for verdict in self.verdicts)  # By tests marked xfail.
+        reservations = {
+            "nothing was compared with a baseline": counts["not judged"] == len(self.verdicts),
+            unjudged: counts["not judged"],
+            f"{expected} gate(s) failed as expected": expected,
+            f"{counts['updated']} baseline(s) updated": counts["updated"],
+        }
+        listed = ", ".join(text for text, applies in reservations.items() if applies)
+        return f"Passed, but {listed}" if listed else "Passed"

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import sys
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ import cpuinfo
 import jax
 
 import neurop
+from neurop import git
 from neurop.profiling.program import current_device
-from neurop.report import git
 
 
 def gpus() -> list[Any]:
@@ -26,8 +27,7 @@ def _processor() -> str:
     return " ".join(str(info[key]) for key in ("brand_raw", "arch", "family", "model") if key in info)
 
 
-def hardware() -> str:
-    """The key under which ratios to the yardstick are comparable."""
+def _hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     device = current_device()
     return f"{_processor()}, {cores} cores" + ("" if device.platform == "cpu" else f", {device.device_kind}")
@@ -36,13 +36,18 @@ def hardware() -> str:
 def describe(root: Path) -> dict[str, Any]:
     return {
         "device": current_device().platform,
-        "hardware": hardware(),
-        "commit": git.commit(root),
+        "hardware": _hardware(),
+        "commit": git.describe(root),
         "python": platform.python_version(),
         "neurop": neurop.__version__,
         **{name: version(name) for name in ("jax", "jaxlib", "numpy", "equinox", "optax")},
         "x64": jax.config.read("jax_enable_x64"),
     }
+
+
+def frameworks() -> dict[str, str]:
+    """The versions of those that the test has loaded."""
+    return {name: str(sys.modules[name].__version__) for name in ("torch", "flax") if name in sys.modules}
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

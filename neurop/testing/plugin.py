@@ -5,78 +5,53 @@ PYTEST_DONT_REWRITE: it has no assertions, and pytest would warn of them after a
 
 import contextlib
 import dataclasses
-import os
-import re
+import unittest
 from collections.abc import Generator, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from neurop import git
+from neurop.report.verdict import Verdict
+from neurop.testing import project, store, workers
+from neurop.testing.session import Recorder
 
 if TYPE_CHECKING:
     from neurop.testing.accuracy import AccuracyGate
     from neurop.testing.gate import Gate
     from neurop.testing.timing import TimingGate
 
-GPU_ID = "on_gpu"
 NO_GPU = 'JAX finds no GPU (its CUDA build comes with: pip install ".[cuda]")'
-NO_BASELINE = "no comparable baseline"
 _GATES = pytest.StashKey[list["Gate"]]()
-PROJECT_ROOT = pytest.StashKey[Path]()
+_RUNNING = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("neurop", "accuracy and timing gates").addoption
-    add("--neurop-update", action="store_true", help="write the selected tests' baselines")
+    add("--neurop-update", action="store_true", help="judge, then write the selected tests' baselines")
+    add("--neurop-against", metavar="REV", help="judge against the baselines and code of this commit")
+    add("--neurop-seeds", metavar="N", type=int, help="run only the first N stored seeds of each test")
     add("--neurop-baselines", metavar="DIR", help="where baselines lie (default: baselines/ under the root)")
     add("--neurop-device", choices=("cpu", "gpu"), help="run on this device only; fail if there is none")
     add("--neurop-report", metavar="DIR", help="write the verdicts there as HTML, JSON and Markdown")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    from neurop.testing.session import Recorder
-
     config.addinivalue_line(
         "markers", "cpu_and_gpu: without a GPU, list this timing test's GPU run as skipped"
     )
-    config.stash[PROJECT_ROOT] = _project_root(config)
-    config.pluginmanager.register(Recorder(config), "neurop-recorder")
-
-
-def _project_root(config: pytest.Config) -> Path:
-    """pytest's root, as it would be without our options.
-
-    pytest picks its root before it loads plugins, so it takes the DIR of `--neurop-report DIR` for a test
-    path as soon as that folder exists. The baselines' names and place must not move with it.
-    """
+    config.stash[project.ROOT] = root = project.find_root(config)
     option = config.option
-    if option.neurop_baselines or option.neurop_report:
-        with contextlib.suppress(ImportError, TypeError):  # The function is private to pytest.
-            from _pytest.config.findpaths import determine_setup
-
-            return determine_setup(
-                inifile=option.inifilename,
-                override_ini=None,
-                args=option.file_or_dir,
-                rootdir_cmd_arg=option.rootdir,
-                invocation_dir=config.invocation_params.dir,
-            )[0]
-    return config.rootpath
-
-
-def baseline_root(config: pytest.Config) -> Path:
-    given = config.getoption("neurop_baselines")
-    return config.invocation_params.dir / given if given else config.stash[PROJECT_ROOT] / "baselines"
-
-
-def test_name(item: pytest.Item) -> str:
-    """The test's id from the project's root, without its device: one stored program serves both."""
-    name, root = item.nodeid, item.config.stash[PROJECT_ROOT]
-    if root != item.config.rootpath:
-        name = f"{Path(os.path.relpath(item.path, root)).as_posix()}::{name.partition('::')[2]}"
-    if not hasattr(item, "callspec") or item.callspec.params.get("neurop_device") != "gpu":
-        return name
-    return re.sub(rf"\[{GPU_ID}\]$|(?<=\[){GPU_ID}-|-{GPU_ID}(?=[]-])", "", name, count=1)
+    if option.neurop_seeds is not None and option.neurop_seeds < 1:
+        raise pytest.UsageError(f"--neurop-seeds must be at least 1, got {option.neurop_seeds}")
+    if option.neurop_update and (option.neurop_seeds or option.neurop_against):
+        raise pytest.UsageError("--neurop-update goes with neither --neurop-seeds nor --neurop-against")
+    if option.neurop_against is not None:
+        try:
+            git.resolve(root, option.neurop_against)
+        except git.GitError as error:
+            raise pytest.UsageError(f"--neurop-against: {error}") from None
+    config.pluginmanager.register(Recorder(config), "neurop-recorder")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -87,8 +62,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
     if gpus() or metafunc.definition.get_closest_marker("cpu_and_gpu"):
         skip = pytest.mark.skipif(not gpus(), reason=NO_GPU)
-        devices = [pytest.param("cpu", id=pytest.HIDDEN_PARAM), pytest.param("gpu", id=GPU_ID, marks=skip)]
-        metafunc.parametrize("neurop_device", devices)
+        on_gpu = pytest.param("gpu", id=project.GPU_ID, marks=skip)
+        metafunc.parametrize("neurop_device", [pytest.param("cpu", id=pytest.HIDDEN_PARAM), on_gpu])
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    if hasattr(config, "workerinput") and any("timing" in store.gates_of(item) for item in session.items):
+        config.pluginmanager.register(workers.Workers(config), workers.NAME)
 
 
 @pytest.fixture
@@ -99,10 +80,10 @@ def neurop_device(request: pytest.FixtureRequest) -> str:
 
 @pytest.fixture
 def accuracy_regression(request: pytest.FixtureRequest) -> "AccuracyGate":
-    """accuracy_regression(train_and_score, seeds=range(5), *, settings=, ceilings=, tolerance=)"""
+    """accuracy_regression(train_and_score, seeds=range(5), *, settings=, tolerance=, ceilings=, ...)"""
     from neurop.testing.accuracy import AccuracyGate
 
-    gate = AccuracyGate(request.node, "accuracy")
+    gate = AccuracyGate(request.node)
     request.node.stash.setdefault(_GATES, []).append(gate)
     return gate
 
@@ -123,40 +104,56 @@ def timing_regression(
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None]:
     __tracebackhide__ = True
-    if platform := getattr(item, "funcargs", {}).get("neurop_device", item.config.option.neurop_device):
-        import jax
-
-        from neurop.testing.environment import gpus
-
-        if platform == "gpu" and not gpus():
-            pytest.fail(f"--neurop-device gpu: {NO_GPU}", pytrace=False)
-        with jax.default_device(jax.devices(platform)[0]):
+    item.stash[_RUNNING] = True
+    try:
+        with _on_device(item):
             yield
-    else:
-        yield
-    gates = item.stash.get(_GATES, [])
-    for gate in gates:
-        verdict = gate.verdict
+    except (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest):
+        # A gate that is still "crashed" has reached no verdict: the skip came first.
+        _fail_for([gate for gate in item.stash.get(_GATES, []) if gate.verdict.status != "crashed"])
+        raise
+    finally:
+        del item.stash[_RUNNING]
+    for gate in item.stash.get(_GATES, []):
         if not gate.called:
-            gate.decide("invalid", f"the test never called {verdict.gate}_regression")
-        if verdict.tone == "bad":  # Also when the test caught the gate's failure.
-            pytest.fail(f"{verdict.status}: {verdict.summary}", pytrace=False)
-    if gates and all(gate.verdict.status == NO_BASELINE for gate in gates):
-        pytest.skip(f"{NO_BASELINE}: {gates[0].verdict.summary}")
+            gate.decide("invalid", f"the test never called {gate.name}_regression")
+    _fail_for(item.stash.get(_GATES, []))
+
+
+def _on_device(item: pytest.Item) -> Any:
+    platform = getattr(item, "funcargs", {}).get("neurop_device", item.config.option.neurop_device)
+    if not platform:
+        return contextlib.nullcontext()
+    import jax
+
+    from neurop.testing.environment import gpus
+
+    if platform == "gpu" and not gpus():
+        pytest.fail(f"--neurop-device gpu: {NO_GPU}", pytrace=False)
+    return jax.default_device(jax.devices(platform)[0])
+
+
+def _fail_for(gates: list["Gate"]) -> None:
+    """A bad verdict fails its test, even if the test caught the failure."""
+    for gate in gates:
+        if gate.verdict.tone == "bad":
+            raise pytest.fail.Exception(gate.verdict.message(), pytrace=False) from None
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
     report = yield
-    if call.when == "call" and _GATES in item.stash:
-        verdicts = []
-        for gate in item.stash[_GATES]:
-            if gate.verdict.status == "crashed" and call.excinfo:
-                gate.decide("not judged" if report.skipped else "crashed", call.excinfo.exconly()[:300])
-            verdicts.append(dataclasses.asdict(gate.verdict))
-        if isinstance(report.longrepr, tuple) and NO_BASELINE in report.longrepr[2]:
-            path, line, _ = item.reportinfo()  # The place of our own skip is the test, not this plugin.
-            report.longrepr = (str(path), (line or 0) + 1, report.longrepr[2])
-        report.neurop_verdicts = verdicts  # Plain data on the report is what xdist carries to its controller.
-        del item.stash[_GATES]  # A rerun of the test starts afresh.
+    # While the test runs, a report is one of its subtests'.
+    if _RUNNING in item.stash or call.when == "teardown" or (call.when == "setup" and report.passed):
+        return report
+    verdicts = {gate.name: gate.verdict for gate in item.stash.get(_GATES, [])}
+    item.stash[_GATES] = []  # A rerun of the test starts afresh.
+    if not project.on_gpu(item):  # A missing GPU does not leave the test unjudged.
+        verdicts = {name: Verdict(item.nodeid, name) for name in store.gates_of(item)} | verdicts
+    for verdict in verdicts.values():
+        if verdict.status == "crashed" and call.excinfo:
+            verdict.status = "not judged" if report.skipped else "crashed"
+            verdict.summary = call.excinfo.exconly()[:300]
+    if verdicts:  # Plain data on the report is what xdist carries to its controller.
+        report.neurop_verdicts = list(map(dataclasses.asdict, verdicts.values()))
     return report

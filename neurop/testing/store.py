@@ -1,13 +1,11 @@
 """Baseline files: where they lie, and reading them with a reason when that fails."""
 
 import hashlib
-import json
-import math
 import re
 from pathlib import Path
-from typing import Any
 
-FORMAT = 1
+from neurop import git
+
 GATES = ("accuracy", "timing")
 MOST_JSON_BYTES = 4 * 2**20
 
@@ -20,6 +18,19 @@ class GateError(Exception):
         self.status, self.summary, self.acceptable = status, summary, acceptable
 
 
+def invalid(summary: str) -> GateError:
+    return GateError("invalid", summary, acceptable=False)
+
+
+def corrupt(path: Path, reason: object) -> GateError:
+    return GateError("corrupt baseline", f"{path.name} is corrupt: {reason}")
+
+
+def gates_of(item: object) -> list[str]:
+    """The gates whose fixtures a pytest item asks for."""
+    return [gate for gate in GATES if f"{gate}_regression" in getattr(item, "fixturenames", ())]
+
+
 def path_of(root: Path, gate: str, test: str) -> Path:
     """The name is for people; its hash keeps apart tests that differ only in case or punctuation."""
     readable = re.sub(r"[^A-Za-z0-9_-]+", ".", test.replace(".py::", "::"))[-100:].strip(".")
@@ -30,50 +41,34 @@ def gpu_variant(path: Path) -> Path:
     return path.with_suffix(".gpu.json")
 
 
+def program_path(path: Path, program_digest: str) -> Path:
+    return path.with_suffix(f".{program_digest[:8]}.jaxexport")
+
+
+def programs(path: Path) -> list[Path]:
+    return list(path.parent.glob(program_path(path, "*").name))
+
+
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def corrupt(path: Path, reason: object) -> GateError:
-    return GateError("corrupt baseline", f"{path.name} is corrupt: {reason}")
-
-
-def read_bytes(path: Path, most: int) -> bytes:
-    if not path.is_file():
-        raise GateError("missing baseline", f"no baseline: {path.parent.name}/{path.name} is missing")
-    if path.stat().st_size > most:
+def read_bytes(path: Path, most: int, against: tuple[Path, str] | None = None) -> bytes:
+    """The file's content, or with `against` what that (working tree, commit) holds in its place."""
+    missing = f"no baseline: {path.parent.name}/{path.name} is missing"
+    if against:
+        tree, commit = against
+        try:
+            data = git.raw(
+                tree, "cat-file", "blob", f"{commit}:{path.resolve().relative_to(tree).as_posix()}"
+            )
+        except ValueError:  # git has refused, or the baselines lie outside the repository.
+            raise GateError("missing baseline", f"{missing} at {commit[:7]}") from None
+    elif path.is_file():
+        with path.open("rb") as file:
+            data = file.read(most + 1)
+    else:
+        raise GateError("missing baseline", missing)
+    if len(data) > most:
         raise corrupt(path, f"it is larger than the limit of {most // 2**20} MiB")
-    return path.read_bytes()
-
-
-def read(path: Path, layout: dict[str, Any]) -> dict[str, Any]:
-    """The baseline at `path`, which must have the common fields and those of `layout`."""
-    try:
-        baseline = json.loads(read_bytes(path, MOST_JSON_BYTES))
-        _check(baseline, {"format": int})
-        if baseline["format"] > FORMAT:
-            summary = f"{path.name} has format {baseline['format']}, newer than {FORMAT}; upgrade neurop"
-            raise GateError("newer format", summary, acceptable=False)
-        _check(baseline, {"test": str, "environment": dict, **layout})
-    except (ValueError, OverflowError, RecursionError) as error:
-        raise corrupt(path, error) from None
-    return baseline
-
-
-def _check(value: Any, layout: Any, where: str = "") -> None:
-    """A layout is a type, [layout of each item], {key: layout} or {str: layout of each value}.
-
-    `float` stands for any finite number that is not negative.
-    """
-    kind: Any = type(layout) if isinstance(layout, list | dict) else layout
-    if kind is float:
-        if type(value) not in (int, float) or not math.isfinite(value) or value < 0:
-            raise ValueError(f"{where} is {value!r:.40}, not a finite number of at least 0")
-    elif not isinstance(value, kind):
-        raise ValueError(f"{where or 'its content'} is absent or of the wrong type")
-    elif kind is list:
-        for index, item in enumerate(value):
-            _check(item, layout[0], f"{where}[{index}]")
-    elif kind is dict and layout is not dict:
-        for key, inner in (dict.fromkeys(value, layout[str]) if str in layout else layout).items():
-            _check(value.get(key), inner, f"{where}.{key}" if where else key)
+    return data

@@ -1,38 +1,61 @@
 """The function that a timing test was given: compiled and exported where JAX can, else host code."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from neurop.profiling.program import Compiled, FlatFunction, HiddenResultError, compile_flat
+from neurop.profiling.program import Compiled, FlatFunction, HiddenWorkError, compile_flat, donated_inputs
 from neurop.profiling.timer import Call
+from neurop.testing import workload
 from neurop.testing.exported import Program
-from neurop.testing.gate import invalid
+from neurop.testing.store import invalid
 
 
 class Subject:
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], host: bool) -> None:
+        self.workload = workload.of_call(function, arguments)
         self.flat = FlatFunction(function, arguments)
-        self.signature = [f"{array.dtype}{list(array.shape)}" for array in self.flat.arrays]
+        self.signature = list(map(workload.kind, self.flat.arrays))
         self.program: Program | None = None
         self.compiled: Compiled | None = None
-        self.why_host = "host=True"
-        if not host:
+        self.branches_on_values = False
+        self.why_host = "host=True" if host else "it takes no array of JAX or NumPy"
+        if self.flat.arrays and not host:
             self._compile()
-        self.call = self.compiled.call if self.compiled else Call(self.flat.original, self._copies)
+        self.call = self.compiled.call if self.compiled else Call(_call_and_wait, self._fresh_arguments)
 
-    def _copies(self) -> list[Any]:
+    def first_call(self) -> tuple[float, Any]:
+        """Its seconds and its result, which counts as part of the workload."""
+        seconds, result = self.call.timed()
+        if self.compiled:
+            result = self.flat.result(result)
+        self.workload |= workload.arrays_in("result", result)
+        return seconds, result
+
+    def digest(self) -> str:
+        """Of the arrays' values."""
+        total = hashlib.sha256()
+        for array in self.flat.arrays:
+            is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+            total.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
+        return total.hexdigest()
+
+    def _fresh_arguments(self) -> tuple[Any, ...]:
         """Host code may change or donate its arguments, so each call gets its own."""
-        return jax.block_until_ready([array.copy() for array in self.flat.arrays])
+        return self.flat.filled(jax.block_until_ready([array.copy() for array in self.flat.arrays]))
 
     def _compile(self) -> None:
         donated = None
         try:
-            donated = self.flat.donated()
+            jaxpr = self.flat.trace()
+            donated = donated_inputs(jaxpr)
             program = Program.of(self.flat, donated)
-        except HiddenResultError as error:
+        except HiddenWorkError as error:
             raise invalid(str(error)) from None
         except Exception as error:  # Host code meets a tracer in many ways. A real bug recurs on real arrays.
             first_line = str(error).partition("\n")[0]
@@ -46,6 +69,7 @@ class Subject:
             self.why_host = "it takes NumPy arrays and returns no JAX array"
         else:
             self.program, self.compiled = program, program.compile(self.flat.arrays)
+            self.branches_on_values = _branches_on_values(jaxpr)
 
     def _is_numpy_code(self) -> bool:
         """Operators alone, as in `a @ a`, trace too, but on NumPy's arrays it is not JAX that runs them."""
@@ -53,19 +77,30 @@ class Subject:
         def holds_jax(tree: Any) -> bool:
             return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
 
+        def look() -> None:
+            function, *arguments = self._fresh_arguments()
+            results.append(holds_jax((function(*arguments), arguments)))
+
         if holds_jax(self.flat.arrays):
             return False
-        results = []
+        results: list[bool] = []
         with contextlib.suppress(Exception):  # Such as `.at`, which only JAX's arrays have.
-            # Under `eval_shape` NumPy runs as ever, and JAX compiles and computes nothing.
-            jax.eval_shape(lambda: results.append(holds_jax(self.flat.original(*self._copies()))))
+            jax.eval_shape(look)  # NumPy then runs as ever, and JAX compiles and computes nothing.
         return results == [False]
 
-    def changed_arguments(self, old: list[str]) -> str | None:
-        if len(old) != len(self.signature):
-            return f"{len(old)} arrays -> {len(self.signature)}"
-        pairs = enumerate(zip(old, self.signature, strict=True))
-        changes = [
-            f"array {index}: {before} -> {after}" for index, (before, after) in pairs if before != after
-        ]
-        return "; ".join(changes[:4] + ["..."] * (len(changes) > 4)) or None
+
+def _call_and_wait(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Host code may leave JAX at work on arrays that it keeps and does not return."""
+    result = function(*arguments)
+    for array in jax.live_arrays():
+        array.block_until_ready()
+    return result
+
+
+def _branches_on_values(jaxpr: Jaxpr) -> bool:
+    """A `scan` has a fixed length, and a choice between platforms is made when compiling."""
+    return any(
+        (equation.primitive.name in ("while", "cond") and not equation.params.get("branches_platforms"))
+        or any(map(_branches_on_values, jaxprs_in_params(equation.params)))
+        for equation in jaxpr.eqns
+    )

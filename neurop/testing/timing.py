@@ -1,44 +1,53 @@
-"""The timing gate: today's program against the stored one, in turn, in one process."""
+"""The timing gate: today's function against its reference, in turn, on this machine."""
 
-import contextlib
+import math
 import statistics
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pytest
 
 from neurop.files import atomic_write
-from neurop.profiling import Call, Ratio, paired_ratio, time_in_turn
-from neurop.profiling.program import Compiled
+from neurop.profiling.timer import paired_ratio
 from neurop.report.verdict import Comparison
-from neurop.testing import store, yardstick
+from neurop.testing import history, project, store, workers
+from neurop.testing.baselines import TimingBaseline
 from neurop.testing.exported import Program
-from neurop.testing.gate import Gate, checked_number, invalid
-from neurop.testing.store import GateError
+from neurop.testing.gate import Gate, checked_number, conclusion
+from neurop.testing.references import Attempt, Commit, Reference, StoredProgram, Timed, check_workload
+from neurop.testing.store import GateError, invalid
 from neurop.testing.subject import Subject
 
 TOLERANCE = 0.10
 MEMORY_TOLERANCE = 0.25
-LEAST_MEMORY_GROWTH = 2**20  # Smaller temporaries come and go with harmless changes in fusion.
+FIRST_CALL_LIMIT = 1.5
 MOST_PROGRAM_BYTES = 16 * 2**20
-ATTEMPT_SECONDS = (0.7, 1.0, 2.0, 4.0)
 TABLE_SECONDS = 0.25
 
-LAYOUT = {
-    "arguments": [str],
-    "program": str | None,
-    "donated": [int],
-    "yardsticks": {str: {"ratio": float, "cores": float, "jax": str}},
+
+class Cost(NamedTuple):
+    label: str
+    unit: str
+    size_of_unit: float
+    noise: float  # Growth up to this many units comes and goes with harmless changes.
+
+
+COSTS = {
+    "temporary_bytes": Cost("temporary memory", "MiB", 2**20, 1),
+    "peak_bytes": Cost("peak memory", "MiB", 2**20, 32),
+    "first_call_seconds": Cost("first call", "s", 1, 0.25),
 }
 
 
 class TimingGate(Gate):
+    name = "timing"
+
     def __init__(self, item: pytest.Item, benchmark: Any) -> None:
-        super().__init__(item, "timing")
+        super().__init__(item)
         self.benchmark = benchmark
+        self.up_to_date = False
 
     def __call__(
         self,
@@ -48,167 +57,202 @@ class TimingGate(Gate):
         memory_tolerance: float = MEMORY_TOLERANCE,
         host: bool = False,
     ) -> Any:
-        """Judge the time and temporary memory of `function(*arguments)`, jitted, and return its result.
+        """Judge the time and memory of `function(*arguments)`, and return its result.
 
-        The arguments' arrays are the program's inputs and their other leaves are constants. With `host`,
-        the function is called as it is, Python and all, and is judged against the yardstick alone.
+        Where JAX can, the function is jitted: the arguments' arrays are the program's inputs and their other
+        leaves are constants. Otherwise, or with `host`, it is called as it is, Python and all.
         """
         __tracebackhide__ = True
+        if self.side:
+            timed = Timed(lambda: Subject(function, arguments, host))
+            if self.side.gate == self.name:
+                self.side.serve(start=timed.start, turn=timed.turn)
+            return timed.build().first_call()[1]
         with self.judging():
-            limit = 1 + checked_number("tolerance", tolerance)
-            memory_limit = 1 + checked_number("memory_tolerance", memory_tolerance)
+            self.limit = 1 + checked_number("tolerance", tolerance)
+            self.memory_limit = 1 + checked_number("memory_tolerance", memory_tolerance)
             if not callable(function):
                 raise invalid(
                     f"pass a function and its arguments, not its result ({type(function).__name__})"
                 )
             subject = Subject(function, arguments, host)
-            if not subject.program:
-                self.verdict.details.append(f"host code, so only the yardstick applies ({subject.why_host})")
             result = self._run_for_table(subject)
-            option = self.item.config.getoption
-            if self.updating:
+            if excuse := self._excuse():
+                self.decide("not judged", excuse)
+                return result
+            with self.forgiving():
+                self._judge(subject)
+            if self.updating and not self.up_to_date:
                 self._update(subject)
-            # Not `benchmark.disabled`: xdist sets that too, and would turn the gate off unasked.
-            elif option("benchmark_disable") and not option("benchmark_enable"):
-                self.decide("not judged", "ran once, because of --benchmark-disable")
-            else:
-                self._judge(subject, limit, memory_limit)
         return result
 
     def _run_for_table(self, subject: Subject) -> Any:
         """Fill pytest-benchmark's table and JSON. These seconds are recorded, never judged."""
-        call, compiled, measured = subject.call, subject.compiled, self.verdict.measured
-        seconds, result = call.timed()
-        if compiled:
-            result = subject.flat.result(result)
+        call, measured = subject.call, self.verdict.measured
+        seconds, result = subject.first_call()
+        if subject.compiled:
             for name in ("compile_seconds", "flops", "temporary_bytes"):
-                measured[name] = getattr(compiled, name)
+                measured[name] = getattr(subject.compiled, name)
         self.benchmark.extra_info.update(measured, device=self.verdict.device)
-        if self.benchmark.enabled:
+        if not getattr(self.benchmark, "disabled", False):
             rounds = int(np.clip(TABLE_SECONDS / seconds, 3, 200))
             self.benchmark.pedantic(call.wait_for, setup=lambda: (call.arguments(), {}), rounds=rounds)
-            measured["seconds"] = statistics.median(self.benchmark.stats.stats.data)
+            if hasattr(self.benchmark, "stats"):  # CodSpeed's stand-in for the fixture keeps them to itself.
+                measured["seconds"] = statistics.median(self.benchmark.stats.stats.data)
         return result
 
+    def _excuse(self) -> str | None:
+        option = self.config.option
+        if self.updating:
+            racing = project.on_gpu(self.item) and hasattr(self.config, "workerinput")
+            return "the CPU's test writes this baseline; add --neurop-device gpu" if racing else None
+        # Not `benchmark.disabled`, which xdist sets too. CodSpeed sets the option itself.
+        if option.benchmark_disable and not (option.benchmark_enable or getattr(option, "codspeed", False)):
+            return "ran once, because of --benchmark-disable"
+        return None
+
+    def _judge(self, subject: Subject) -> None:
+        baseline = self.read(TimingBaseline)
+        if baseline.workload is not None:
+            check_workload(baseline.workload, subject.workload)
+        elif len(old := baseline.arguments) == len(new := subject.signature) and sorted(old) != sorted(new):
+            # Format 1 knows its arrays only by their places.
+            check_workload(*({f"array {i}": kind for i, kind in enumerate(each)} for each in (old, new)))
+        if obstacle := self._judge_by_program(subject, baseline):
+            self.verdict.details.append(f"needs the baseline's commit, because {obstacle}")
+            self._judge_by_commit(baseline)
+            both_host = not (subject.program or baseline.program)
+            self.up_to_date = both_host and self._shows_no_change()
+
+    def _judge_by_program(self, subject: Subject, baseline: TimingBaseline) -> str | None:
+        """Gives the obstacle if the stored program cannot serve."""
+        if not (subject.program and subject.compiled):
+            return f"this is host code ({subject.why_host})"
+        if not baseline.program:
+            return "this was host code"
+        if subject.signature != baseline.arguments:
+            return "weights were added, removed or renamed"
+        if baseline.format == 1 and subject.flat.changes_arguments:
+            return "a program of format 1 leaves out what it does to its arguments"
+        if subject.branches_on_values and subject.digest() != baseline.values:
+            return "the arrays' values steer a loop or a branch, and are not known to be the baseline's"
+        path = store.program_path(self.path, baseline.program)
+        data = store.read_bytes(path, MOST_PROGRAM_BYTES, self.against)
+        if store.digest(data) != baseline.program:
+            raise store.corrupt(path, f"its hash is not the one in {self.path.name}")
+        try:
+            stored = Program.load(data, baseline.donated)
+            self.up_to_date = stored.identity() == subject.program.identity()
+            old = None if self.up_to_date else stored.compile(subject.flat.arrays)
+        except Exception as error:  # The bytes are as they were written, so it is JAX that has moved on.
+            writer = baseline.environment.get("jax")
+            return f"JAX {jax.__version__} cannot load what JAX {writer} stored ({error!s:.200})"
+        if old is None:
+            self.decide("unchanged", "the program and its workload are the baseline's")
+        else:
+            self._compare(StoredProgram(subject.compiled, old))
+        return None
+
+    def _judge_by_commit(self, baseline: TimingBaseline) -> None:
+        if not self.updating and (reason := self.config.stash.get(project.WITHOUT_HISTORY, None)):
+            pytest.skip(reason)
+        if commit := self.reference_commit():
+            if checkout := self.checkout(commit):
+                self._compare(Commit(self.item, checkout))
+            else:
+                self.decide("unchanged", f"the working tree is that of commit {commit[:7]}")
+        elif baseline.code == self._code_digest():
+            self.decide("unchanged", "the code is as it was at the update; commit it with the baseline")
+        else:
+            where = "no commit holds the baseline" if self.tree else "git knows no repository here"
+            raise history.no_reference(
+                f"{where}, and the code has changed since it was written; "
+                "commit each update to git, with its code, before changing more"
+            )
+
+    def _shows_no_change(self) -> bool:
+        intervals = [each.interval for each in self.verdict.comparisons if each.interval]
+        return all(low <= 1 <= high for low, high in intervals)
+
+    def _compare(self, reference: Reference) -> None:
+        """Add attempts until the time is on one side of its limit. One attempt can pass but never fail."""
+        attempts: list[Attempt] = []
+        with workers.alone(self.config):
+            for attempt in reference.attempts():
+                attempts.append(attempt)
+                time, low, high = self._time(attempts, reference.bias)
+                grown, costs = self._costs(attempts)
+                if (high <= self.limit and not grown) or (len(attempts) > 1 and low > self.limit):
+                    break
+                if len(attempts) > 2 and grown:
+                    break
+        times = np.hstack([attempt.times for attempt in attempts])
+        new, old = 1e3 * np.median(times, axis=1)
+        summary = (
+            f"time {time.ratio:.3f}x that of {reference.name}: {old:.4g} -> {new:.4g} ms "
+            f"(99% interval {low:.3f} to {high:.3f}, {times.shape[1]} rounds; limit {self.limit:.3g}x)"
+        )
+        self.verdict.comparisons += [time, *grown]
+        status = conclusion(time)
+        if grown and status != "regressed":
+            status, summary, costs[grown[0].name] = "regressed", costs[grown[0].name], summary
+        self.verdict.details.append("; ".join(costs.values()))
+        if status == "undecided":
+            self.verdict.details.append(
+                "to decide it, run it on a quieter machine, time more work in each call, "
+                f"or set tolerance={math.ceil(100 * max(time.ratio - 1, (high - 1) / 2)) / 100}"
+            )
+        if status in ("regressed", "undecided"):
+            raise GateError(status, summary)
+        self.decide(status, summary)
+
+    def _time(self, attempts: list[Attempt], bias: float) -> tuple[Comparison, float, float]:
+        ratio = paired_ratio(*np.hstack([attempt.times for attempt in attempts]))
+        slack = 1 + bias / math.sqrt(len(attempts))
+        low, high = ratio.low / slack, ratio.high * slack
+        return Comparison("time", ratio.median, self.limit, (low, high)), low, high
+
+    def _costs(self, attempts: list[Attempt]) -> tuple[list[Comparison], dict[str, str]]:
+        """Those past their limits, and a text for each. Noise only adds, so a side's lowest counts."""
+        grown, texts = [], {}
+        for key, cost in COSTS.items():
+            if not all(key in side for side in attempts[0].costs):
+                continue
+            new, old = (
+                min(each.costs[side][key] for each in attempts) / cost.size_of_unit for side in (0, 1)
+            )
+            limit = self.memory_limit if key.endswith("bytes") else max(FIRST_CALL_LIMIT, self.limit)
+            texts[cost.label] = f"{cost.label} {old:.3g} -> {new:.3g} {cost.unit} (limit {limit:.3g}x)"
+            if new > max(old * limit, old + cost.noise):
+                grown.append(Comparison(cost.label, new / old if old else math.inf, limit))
+        return grown, texts
+
+    def _code_digest(self) -> str:
+        return history.code_digest(self.tree, self.config.stash[project.ROOT])
+
     def _update(self, subject: Subject) -> None:
-        config = self.item.config
-        if (
-            self.verdict.device == "gpu"
-            and hasattr(config, "workerinput")
-            and not config.option.neurop_device
-        ):
-            self.decide("not judged", "the CPU's test writes this baseline; add --neurop-device gpu")
-            return
         data = subject.program.serialize() if subject.program else b""
         if len(data) > MOST_PROGRAM_BYTES:
             raise invalid(
                 f"the program takes {len(data) >> 20} MiB, over the limit of {MOST_PROGRAM_BYTES >> 20} "
                 "MiB; pass large arrays as arguments, since a closure's are stored in it"
             )
-        fields: dict[str, Any] = {"arguments": subject.signature, "program": None, "donated": []}
-        if subject.program:
-            fields |= {"program": store.digest(data), "donated": list(subject.program.donated)}
-        yardsticks = {}
-        with contextlib.suppress(GateError):  # Other hardware's ratios hold for as long as the program does.
-            old = store.read(self.path, LAYOUT)
-            if all(old[name] == value for name, value in fields.items()):
-                yardsticks = old["yardsticks"]
-        here = self.verdict.environment
-        yardsticks[here["hardware"]] = {**yardstick.record(subject.call), "jax": here["jax"]}
         # The program's name holds its hash, so writing the JSON switches from one whole pair to the next.
-        program_path = self._program_path(store.digest(data))
+        program_path = store.program_path(self.path, store.digest(data))
         if data:
             with atomic_write(program_path) as file:
                 file.write(data)
-        self.write(**fields, measured=self.verdict.measured, yardsticks=yardsticks)
-        for stale in set(self.path.parent.glob(self._program_path("*").name)) - {program_path}:
-            stale.unlink()
-
-    def _program_path(self, digest: str) -> Path:
-        return self.path.with_suffix(f".{digest[:8]}.jaxexport")
-
-    def _judge(self, subject: Subject, limit: float, memory_limit: float) -> None:
-        baseline = self.read(LAYOUT)
-        if changes := subject.changed_arguments(baseline["arguments"]):
-            raise GateError("mismatch", f"the arguments' shapes changed: {changes}")
-        if bool(baseline["program"]) != bool(subject.program):
-            now = "can now be exported" if subject.program else f"is now host code ({subject.why_host})"
-            raise GateError("mismatch", f"the function {now}, unlike its baseline")
-        if subject.program and subject.compiled:
-            if old := self._stored_if_different(baseline, subject.program, subject.flat.arrays):
-                self._judge_program(subject.compiled, old, limit, memory_limit)
-            else:
-                self.decide("unchanged", "the program is identical to the baseline")
-        self._judge_yardstick(subject, baseline["yardsticks"])
-
-    def _stored_if_different(
-        self, baseline: dict[str, Any], program: Program, arrays: Any
-    ) -> Compiled | None:
-        path = self._program_path(baseline["program"])
-        data = store.read_bytes(path, MOST_PROGRAM_BYTES)
-        if store.digest(data) != baseline["program"]:
-            raise store.corrupt(path, f"its hash is not the one in {self.path.name}")
-        try:
-            stored = Program.load(data, baseline["donated"])
-            return None if stored.identity() == program.identity() else stored.compile(arrays)
-        except Exception as error:  # The bytes are as they were written, so it is JAX that has moved on.
-            raise GateError(
-                "expired",
-                f"JAX {jax.__version__} cannot load what JAX {baseline['environment'].get('jax')} stored; "
-                f"it loads programs up to six months old, and few from later versions ({error!s:.200})",
-            ) from None
-
-    def _judge_program(self, new: Compiled, old: Compiled, limit: float, memory_limit: float) -> None:
-        ratio = compare(new.call, old.call, limit)
-        self.verdict.comparisons.append(Comparison("time", ratio.median, limit, (ratio.low, ratio.high)))
-        time = (
-            f"time {ratio.median:.3f}x the stored program's (99% interval {ratio.low:.3f} to "
-            f"{ratio.high:.3f}, {ratio.rounds} rounds; limit {limit:.3g}x)"
-        )
-        before, after = old.temporary_bytes, new.temporary_bytes
-        memory = f"temporary memory {before:,} -> {after:,} bytes (limit {memory_limit:.3g}x)"
-        flops = f"FLOPs {old.flops:.4g} -> {new.flops:.4g} (not judged)"
-        slower = ratio.median > limit and ratio.low > 1
-        larger = after > max(before * memory_limit, before + LEAST_MEMORY_GROWTH)
-        summary, other = (memory, time) if larger and not slower else (time, memory)
-        self.verdict.details.append(f"{other}; {flops}")
-        if slower or larger:
-            raise GateError("regressed", summary)
-        status = "inconclusive" if ratio.high > limit else "improved" if ratio.high < 1 / limit else "passed"
-        self.decide(status, summary)
-
-    def _judge_yardstick(self, subject: Subject, yardsticks: dict[str, Any]) -> None:
-        here = self.verdict.environment
-        recorded = yardsticks.get(here["hardware"])
-        if not recorded or not recorded["ratio"]:
-            summary = f"no yardstick ratio is stored for {here['hardware']}"
-            if subject.program:
-                self.verdict.details.append(f"yardstick: no comparable baseline for {here['hardware']}")
-            else:
-                self.decide("no comparable baseline", f"{summary}; to record one: {self.update_command()}")
-            return
-        if subject.program and recorded["jax"] == here["jax"]:
-            return  # The stored program has given a sharper verdict, and there is no upgrade to look for.
-        slowdown, limit = yardstick.slowdown(subject.call, recorded)
-        self.verdict.comparisons.append(Comparison("yardstick", slowdown, limit))
-        summary = (
-            f"time against the yardstick {slowdown:.2f}x that recorded with JAX {recorded['jax']} "
-            f"({recorded['ratio']:.3g} -> {recorded['ratio'] * slowdown:.3g}; limit {limit}x)"
-        )
-        if slowdown > limit:
-            raise GateError("regressed", summary)
-        if subject.program:
-            self.verdict.details.append(summary)
         else:
-            self.decide("improved" if slowdown < 1 / limit else "passed", summary)
-
-
-def compare(new: Call, old: Call, limit: float) -> Ratio:
-    """Add rounds until the interval is on one side of the limit. One attempt can pass but never fail."""
-    times = np.empty((2, 0))
-    for attempt, seconds in enumerate(ATTEMPT_SECONDS):
-        times = np.hstack([times, list(time_in_turn({"new": new, "old": old}, seconds=seconds).values())])
-        ratio = paired_ratio(*times)
-        if ratio.high <= limit or (attempt and ratio.low > limit):
-            break
-    return ratio
+            self.verdict.details.append(f"host code ({subject.why_host}): commit the baseline with the code")
+        self.write(
+            TimingBaseline,
+            arguments=subject.signature,
+            workload=subject.workload,
+            values=subject.digest() if data else None,
+            program=store.digest(data) if data else None,
+            donated=list(subject.program.donated) if subject.program else [],
+            code=self._code_digest(),
+            measured=self.verdict.measured,
+        )
+        for stale in set(store.programs(self.path)) - {program_path}:
+            stale.unlink()

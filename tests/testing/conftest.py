@@ -1,4 +1,5 @@
 import json
+import subprocess
 import textwrap
 
 # pytester unloads whatever an in-process run imported, and JAX does not survive being imported twice.
@@ -8,9 +9,12 @@ import pytest
 import scipy.linalg  # noqa: F401
 
 from neurop.report import page  # noqa: F401
-from neurop.testing import accuracy, checks, timing, yardstick  # noqa: F401
+from neurop.testing import accuracy, checks, references, timing  # noqa: F401
 
 jax.export.deserialize(jax.export.export(jax.jit(jax.numpy.sin))(1.0).serialize())  # It imports lazily.
+
+PLUGINS = "-p neurop.testing.plugin -p pytest_benchmark.plugin -p xdist.plugin"
+WARNINGS = "error\n  ignore:Error reading persistent compilation cache entry"
 
 
 class Project:
@@ -18,8 +22,8 @@ class Project:
 
     def __init__(self, pytester):
         self.pytester, self.path = pytester, pytester.path
-        # The entry point's name: this loads the plugin once, whether or not neurop is installed.
-        pytester.makeini("[pytest]\nfilterwarnings = error\naddopts = -p neurop.testing.plugin")
+        pytester.makeini(f"[pytest]\nfilterwarnings = {WARNINGS}\naddopts = {PLUGINS}")
+        (self.path / ".gitignore").write_text("report/\nrunpytest-*\nstd???\n.*cache/\ndata/\n")
 
     def write(self, source):
         header = "import time\nimport equinox as eqx, jax, jax.numpy as jnp, numpy as np, pytest\n"
@@ -47,6 +51,23 @@ class Project:
             assert fragment in result.stdout.str()
         return result.verdicts[0]
 
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+        command = ["git", "-C", self.path, *identity, *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def commit(self):
+        """Commit everything, and give the commit's hash."""
+        self.git("init")
+        self.git("add", "-A")
+        self.git("commit", "--allow-empty", "-m", "Step")
+        return self.git("rev-parse", "HEAD")
+
+    def accept(self, *arguments):
+        self.git("init")
+        self.update(*arguments)
+        return self.commit()
+
     def baselines(self, pattern="*.json"):
         return sorted(self.path.glob(f"baselines/*/{pattern}"))
 
@@ -62,6 +83,7 @@ def project(pytester, monkeypatch, pytestconfig):
     # A file rewritten within a second would look cached.
     monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
-    monkeypatch.setattr(yardstick, "SECONDS", 0.03)
+    monkeypatch.setattr(references, "PAIR_SECONDS", (0.1, 0.1, 0.5, 1, 2))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # The processes start sooner.
     monkeypatch.setattr(timing, "TABLE_SECONDS", 0.01)
     return Project(pytester)

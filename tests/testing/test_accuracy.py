@@ -2,6 +2,7 @@ import json
 import shlex
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from neurop.testing import environment
@@ -23,7 +24,7 @@ def recorded(project):
 
 def test_baseline_is_readable_and_unchanged_code_passes(recorded):
     baseline = json.loads(recorded.baselines()[0].read_text())
-    assert (baseline["format"], baseline["seeds"]) == (1, [0, 1, 2, 3, 4])
+    assert (baseline["format"], baseline["seeds"]) == (2, [0, 1, 2, 3, 4])
     assert baseline["metrics"]["l2"] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
     assert {"jax", "device", "commit"} <= baseline["environment"].keys()
     recorded.expect("passed", outcome="passed")
@@ -69,11 +70,101 @@ def test_halved_error_passes_and_is_flagged(recorded):
     assert recorded.baselines()[0].read_bytes() == before
 
 
-def test_seeds_are_matched_by_value_and_chaos_is_named(recorded):
+def test_seeds_are_matched_by_value_and_chaos_is_undecided(recorded):
     errors(recorded, seeds="[4, 3, 2, 1, 0]")
     assert not recorded.expect("passed", outcome="passed")["details"]
     errors(recorded, "0.1 * (5 - seed)")
-    recorded.expect("passed", "chaotic", "from 0.200 to 5.000", "seeds to resolve 5%", outcome="passed")
+    recorded.expect("undecided", "l2 1.000x", "no commit holds the baseline", "store about")
+
+
+NOISE = "0.1 * {} * float(np.exp(0.15 * np.random.default_rng([seed, {}]).normal()))"
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (1.15, "regressed")])
+def test_another_random_stream_is_decided_by_more_seeds_at_the_baselines_commit(project, factor, status):
+    errors(project, NOISE.format(1, 0))
+    project.accept()
+    errors(project, NOISE.format(factor, 1))
+    outcome = "passed" if status == "passed" else "failed"
+    (comparison,) = project.expect(status, "further seeds", outcome=outcome)["comparisons"]
+    last = comparison["seeds"][-1]
+    assert last > 5
+    expected = [0.1 * np.exp(0.15 * np.random.default_rng([last, stream]).normal()) for stream in (0, 1)]
+    assert [comparison["old"][-1], comparison["new"][-1] / factor] == pytest.approx(expected)
+
+
+def test_more_seeds_do_not_water_down_a_loss_that_comes_from_outside_the_code(project, monkeypatch):
+    error = "0.1 * (1 + int(os.environ['LIBRARY']) * (seed % 2 == 0) / 2)"
+    monkeypatch.setenv("LIBRARY", "0")
+    errors(project, error, before="import os")
+    project.accept()
+    monkeypatch.setenv("LIBRARY", "1")
+    errors(project, error, before="import os  # Edited.")
+    project.expect("undecided", "no longer gives the stored l2")
+
+
+def test_one_diverged_seed_does_not_hide_behind_good_ones(recorded):
+    errors(recorded, "[9, 0.06, 0.09, 0.12, 0.15][seed]")
+    recorded.expect("regressed", "seed 0 is over 3x")
+
+
+@pytest.mark.parametrize("error", ["0", "0.019 * (seed + 1)", "0.1 * (seed + 1) * (seed != 3)"])
+def test_a_collapse_fails_until_it_is_accepted(recorded, error):
+    errors(recorded, error)
+    recorded.expect("suspicious", "leaked", "--neurop-update")
+    recorded.update()
+    recorded.expect("passed", outcome="passed")
+
+
+def test_higher_is_better(recorded):
+    for factor, status in (0.9, "regressed"), (0, "regressed"), (1.2, "improved"), (6, "suspicious"):
+        errors(recorded, f"{factor} * 0.1 * (seed + 1)", "higher_is_better=['l2']")
+        recorded.expect(status, outcome="passed" if status == "improved" else "failed")
+
+
+def test_errors_under_a_floor_count_as_equal(recorded):
+    errors(recorded, "[0.6, 0, 0.01, 0.5, 0.3][seed]", "floors={'l2': 0.6}")
+    recorded.expect("passed", "l2 1.000x", outcome="passed")
+    errors(recorded, "0.9", "floors={'l2': 0.6}")
+    recorded.expect("regressed", "l2 1.500x")
+
+
+def test_an_update_says_what_it_accepts_and_leaves_equal_values_alone(recorded):
+    before = recorded.baselines()[0].read_bytes()
+    errors(recorded, "0.1000001 * (seed + 1)")
+    recorded.expect("passed", arguments=["--neurop-update"], outcome="passed")
+    assert recorded.baselines()[0].read_bytes() == before
+    errors(recorded, "0.2 * (seed + 1)", "settings={'epochs': 1}")
+    recorded.expect("updated", "0.3 -> 0.6", "epochs", arguments=["--neurop-update"], outcome="passed")
+    assert json.loads(recorded.baselines()[0].read_text())["accepted"] == {"l2": 2}
+
+
+def test_against_catches_small_steps_that_were_each_accepted(recorded):
+    first = recorded.commit()
+    for step in 1, 2:
+        errors(recorded, f"1.04**{step} * 0.1 * (seed + 1)")
+        recorded.expect("passed", outcome="passed")
+        recorded.accept()
+    recorded.expect("regressed", "l2 1.082x", arguments=[f"--neurop-against={first}"])
+    for wrong in (
+        ["--neurop-against=none"],
+        ["--neurop-against=HEAD", "--neurop-update"],
+        ["--neurop-seeds=0"],
+    ):
+        assert recorded.pytester.runpytest_inprocess(*wrong).ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_only_the_first_seeds_are_run_when_asked(recorded):
+    errors(recorded, "[0.1, 0.2][seed]")
+    verdict = recorded.expect("passed", arguments=["--neurop-seeds=2"], outcome="passed")
+    assert verdict["comparisons"][0]["seeds"] == [0, 1]
+
+
+def test_seeds_run_side_by_side_when_asked(project):
+    before = "import threading\nboth = threading.Barrier(2, timeout=30)"
+    errors(project, "0 * both.wait() + seed", "threads=2", "range(4)", before)
+    project.update()
+    assert json.loads(project.baselines()[0].read_text())["metrics"] == {"l2": [0, 1, 2, 3]}
 
 
 def test_zero_errors(project):
@@ -83,7 +174,7 @@ def test_zero_errors(project):
     errors(project, "[1e-9, 1, 1, 1, 1][seed]")
     project.expect("regressed")
     errors(project, "[0, 0, 1.1, 1.1, 1.1][seed]")
-    project.expect("regressed")
+    project.expect("suspicious")
 
 
 @pytest.mark.parametrize("error", ["float('nan')", "jnp.inf", "-1.0", "np.ones(3)", "None"])
@@ -98,7 +189,7 @@ def test_bad_error_fails_and_is_never_written(recorded, error):
 def test_nan_does_not_match_a_nan_baseline(recorded):
     recorded.edit_baseline(metrics={"l2": [float("nan")] * 5})
     errors(recorded, "float('nan')")
-    recorded.expect("corrupt baseline", "metrics.l2[0] is nan")
+    recorded.expect("corrupt baseline", "metrics.l2.0: Input should be a finite number")
 
 
 @pytest.mark.parametrize(
@@ -114,6 +205,15 @@ def test_nan_does_not_match_a_nan_baseline(recorded):
         ("gate(score, ceilings={'typo': 1})", "invalid", "typo"),
         ("gate(score, tolerance=float('nan'))", "invalid", "tolerance"),
         ("gate(score, settings={'a': object()})", "invalid", "cannot be stored"),
+        ("gate(score, settings={'a': lambda: 1})", "invalid", "no stable form"),
+        (
+            "gate(score, settings={'a': __import__('optax').linear_schedule(1, 0, 9)})",
+            "invalid",
+            "no stable form",
+        ),
+        ("gate(score, settings={'a': np.ones(3).sum})", "invalid", "no stable form"),
+        ("gate(score, higher_is_better=['typo'])", "invalid", "typo"),
+        ("gate(score, floors={'typo': 1})", "invalid", "typo"),
         ("gate(score); gate(score)", "invalid", "called twice"),
         ("pass", "invalid", "never called"),
         ("pytest.raises(BaseException, gate, lambda seed: {})", "invalid", "at least one error"),
@@ -170,7 +270,7 @@ def test_baseline_with_too_few_values_is_corrupt(recorded):
 
 
 def test_newer_format_fails(recorded):
-    recorded.edit_baseline(format=2)
+    recorded.edit_baseline(format=3)
     recorded.expect("newer format", "upgrade neurop")
 
 

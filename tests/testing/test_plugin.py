@@ -41,15 +41,15 @@ def test_update_writes_only_the_selected_tests(project):
     assert project.run().statuses == ["regressed", "regressed", "passed"]
 
 
-def test_update_and_unused_baselines_under_xdist(project):
+def test_a_full_update_prunes_under_xdist_too(project):
     project.write(THREE.replace("ERROR", "1").replace("test_error", "test_old"))
     project.update()
     project.write(THREE.replace("ERROR", "1"))
     result = project.run("-n", "2", "--neurop-update", spawn=True)
     assert (result.ret, result.statuses) == (0, ["updated"] * 3)
-    assert len(result.report["unused_baselines"]) == 3
+    assert result.stdout.str().count("removed a baseline whose test is gone") == 3
     assert project.run().statuses == ["passed"] * 3
-    assert len(project.baselines("*")) == 6
+    assert len(project.baselines("*")) == 3
 
 
 def test_only_baselines_whose_test_is_gone_are_listed(project):
@@ -62,6 +62,77 @@ def test_only_baselines_whose_test_is_gone_are_listed(project):
     result = project.run()
     assert result.ret == 0
     assert result.stdout.str().count("unused baseline") == 3
+    for selection in (["-k", "error"], ["test_model.py"]):
+        project.update(*selection)
+        assert len(project.baselines()) == 6
+    project.update()
+    assert len(project.baselines()) == 3
+
+
+def test_files_outside_pytests_root_keep_their_own_baselines(project):
+    (project.path / "ci").mkdir()
+    (project.path / "tox.ini").rename(project.path / "ci/tox.ini")
+    project.pytester.makepyfile(**{f"test_{n}": "import pytest" + THREE.replace("ERROR", n) for n in "12"})
+    project.update("-c", "ci/tox.ini", "test_1.py", "test_2.py")
+    assert len(list(project.path.glob("ci/baselines/*/*.json"))) == 6
+
+
+def test_equal_names_under_two_roots_never_share_a_baseline(project):
+    project.pytester.makepyfile(
+        **{f"{n}/test_it": "import pytest" + THREE.replace("ERROR", "1") for n in "ab"}
+    )
+    project.update("--rootdir=a", "--neurop-baselines=shared", "a")
+    for mode in [], ["--neurop-update"]:
+        result = project.run("--rootdir=b", "--neurop-baselines=shared", "b", *mode)
+        assert result.statuses == ["invalid"] * 3
+
+
+def test_an_xdist_group_is_no_part_of_a_name(project):
+    project.write("pytestmark = pytest.mark.xdist_group('one')" + THREE.replace("ERROR", "1"))
+    project.update()
+    assert project.run("-n", "1", "--dist=loadgroup", spawn=True).statuses == ["passed"] * 3
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("try: judge()\n    finally: pytest.skip('later')", "regressed"),
+        ("try: judge()\n    finally: pytest.xfail('later')", "regressed"),
+        ("with subtests.test(): pass\n    pytest.raises(BaseException, judge)", "regressed"),
+        ("with subtests.test(): judge()", "regressed"),
+        ("with subtests.test(): pass", "invalid"),
+    ],
+)
+def test_a_bad_verdict_survives_skips_and_subtests(project, body, status):
+    head = "def test_error(accuracy_regression, subtests):\n"
+    head += "    judge = lambda: accuracy_regression(lambda seed: {{'l2': {}}})\n    "
+    project.write(head.format(1) + "judge()")
+    project.update()
+    project.write(head.format(2) + body)
+    result = project.run()
+    assert (result.ret, result.statuses) == (1, [status])
+
+
+@pytest.mark.parametrize(
+    "skip", ["pytestmark = pytest.mark.skip", "pytest.importorskip('absent')", "ERROR = pytest.skip"]
+)
+def test_skipped_gates_are_counted_as_not_judged(project, skip):
+    project.write(SPEED)
+    project.pytester.makepyfile(test_second="import pytest" + THREE.replace("ERROR", "1"))
+    project.update()
+    project.pytester.makepyfile(test_second=f"import pytest\n{skip}" + THREE.replace("ERROR", "ERROR()"))
+    headline = "neurop: Passed, but 3 of 4 gates not judged"
+    assert headline in project.run().stdout.str()
+    assert (project.path / "report/summary.md").read_text().startswith(f"## {headline}")
+
+
+def test_a_report_replaces_only_a_report(project):
+    project.write(THREE.replace("ERROR", "1"))
+    project.update()
+    assert project.run().ret == 0
+    (project.path / "report/index.html").write_text("my own page")
+    assert project.pytester.runpytest_inprocess("--neurop-report=report").ret == pytest.ExitCode.USAGE_ERROR
+    assert (project.path / "report/index.html").read_text() == "my own page"
 
 
 def test_baselines_option(project):

@@ -1,13 +1,12 @@
 """The slowdowns here are gross, so that no test is a race. tools/measure_gate.py measures fine ones."""
 
-import itertools
 import json
 
 import jax
 import numpy as np
 import pytest
 
-from neurop.testing import store, timing, yardstick
+from neurop.testing import references, store, timing
 
 LOOP = """
 def model(x):
@@ -28,7 +27,7 @@ def call(project, arguments):
 
 @pytest.fixture
 def recorded(project, monkeypatch):
-    monkeypatch.setattr(timing, "ATTEMPT_SECONDS", (0.2, 0.2, 1, 2))
+    monkeypatch.setattr(references, "PROGRAM_SECONDS", (0.2, 0.2, 1, 2))
     loop(project)
     project.update()
     return project
@@ -66,15 +65,25 @@ def test_slower_fails_faster_is_flagged_and_equal_passes(recorded):
 
 
 @pytest.mark.parametrize(
-    ("attempts", "made", "expected"),
-    [([1.0], 1, 1.0), ([1.3, 1.3], 2, 1.3), ([1.3, 1.0, 1.0, 1.0], 4, 1.0)],
-    ids=["equal", "slower", "one disturbed attempt"],
+    ("attempts", "made", "status"),
+    [
+        ([[1.0]], 1, "passed"),
+        ([[1.3], [1.3]], 2, "regressed"),
+        ([[1.3], [1.0], [1.0], [1.0]], 4, "passed"),
+        ([[0.9, 1.0, 1.15]] * 4, 4, "passed"),
+        ([[0.9, 1.0, 1.25]] * 4, 4, "undecided"),
+        ([[0.95, 1.15, 1.3]] * 4, 4, "undecided"),
+        ([[1.05, 1.15, 1.3]] * 4, 4, "regressed"),
+    ],
 )
-def test_it_measures_again_before_failing(monkeypatch, attempts, made, expected):
-    left = iter([*attempts, None])
-    monkeypatch.setattr(timing, "time_in_turn", lambda *_, **__: {0: np.full(12, next(left)), 1: np.ones(12)})
-    ratio = timing.compare(None, None, 1.1)
-    assert (ratio.median, ratio.rounds) == (expected, 12 * made)
+def test_it_measures_again_in_doubt_and_fails_if_doubt_remains(recorded, monkeypatch, attempts, made, status):
+    left = iter(attempts)
+    monkeypatch.setattr(references, "_in_turn", lambda *_: np.array([np.resize(next(left), 12), np.ones(12)]))
+    loop(recorded, scale=0.6)
+    cure = ["quieter machine"] * (status == "undecided")
+    recorded.expect(
+        status, f"{12 * made} rounds", *cure, outcome="passed" if status == "passed" else "failed"
+    )
 
 
 def test_new_or_renamed_benchmark_fails_twice(recorded):
@@ -136,7 +145,9 @@ def test_damaged_missing_and_expired_programs(recorded):
     recorded.edit_baseline(program=digest)
     recorded.expect("missing baseline", "jaxexport")
     recorded.baselines()[0].with_suffix(f".{digest[:8]}.jaxexport").write_bytes(unloadable)
-    recorded.expect("expired", "six months", "--neurop-update")
+    recorded.expect("unchanged", "needs the baseline's commit", "cannot load", outcome="passed")
+    loop(recorded, steps=200)
+    recorded.expect("no reference", "cannot load", "--neurop-update")
 
 
 def test_program_past_the_size_limit_is_refused(project, monkeypatch):
@@ -194,47 +205,106 @@ def test_local_float64_loops_and_platform_branches(project):
     ],
     ids=["no arrays", "numpy", "numpy that traces", "callback", "asked for"],
 )
-def test_host_code_is_judged_by_the_yardstick(project, arguments):
+def test_host_code_passes_after_an_update_and_then_needs_a_commit(project, arguments):
     call(project, arguments.format(0.001))
     project.update()
     assert not project.baselines("*.jaxexport")
+    project.expect("unchanged", "as it was at the update", outcome="passed")
     call(project, arguments.format(0.03))
-    project.expect("regressed", "yardstick", "host code")
+    project.expect("no reference", "host code", "git knows no repository")
 
 
-def test_host_code_on_unknown_hardware_is_skipped_and_update_adds_that_hardware(project):
-    call(project, "lambda: time.sleep(0.001)")
-    project.update()
-    project.edit_baseline(yardsticks={"abacus": {"ratio": 1.0, "cores": 1, "jax": jax.__version__}})
-    project.expect(
-        "no comparable baseline", "SKIPPED [1] test_model.py:", arguments=["-rs"], outcome="skipped"
+def test_an_update_judges_first_and_leaves_an_unchanged_baseline_alone(recorded):
+    before = [path.read_bytes() for path in recorded.baselines("*")]
+    recorded.expect("unchanged", arguments=["--neurop-update"], outcome="passed")
+    assert [path.read_bytes() for path in recorded.baselines("*")] == before
+    loop(recorded, steps=200)
+    recorded.expect("updated", "accepted: regressed", " -> ", arguments=["--neurop-update"], outcome="passed")
+    assert json.loads(recorded.baselines()[0].read_text())["accepted"]["time"] > 2
+
+
+STEPS = {
+    "dict": """
+        def step(state, x):
+            state["w"] = work(state["w"] + x)
+            return x.sum()
+        model = {{"w": jnp.eye(64)}}
+    """,
+    "flax": """
+        from flax import nnx
+        @nnx.jit
+        def step(layer, x):
+            layer.kernel[...] = work(layer.kernel[...] + x)
+            return x.sum()
+        model = nnx.Linear(64, 64, rngs=nnx.Rngs(0))
+    """,
+}
+
+
+@pytest.mark.parametrize("kind", STEPS)
+def test_work_on_an_argument_counts(project, kind):
+    if kind == "flax":
+        pytest.importorskip("flax.nnx")
+    source = (
+        STEPS[kind]
+        + """
+        work = lambda x: jax.lax.fori_loop(0, {}, lambda _, y: jnp.tanh(y @ y), x)
+        def test_speed(timing_regression):
+            assert timing_regression(step, model, jnp.ones((64, 64))) == 64 * 64
+    """
     )
-    call(project, "lambda: time.sleep(0.03)")
+    project.write(source.format(2))
     project.update()
-    assert len(json.loads(project.baselines()[0].read_text())["yardsticks"]) == 2
-    call(project, "lambda: time.sleep(0.001)")
-    project.expect("improved", outcome="passed")
+    project.expect("unchanged", outcome="passed")
+    project.write(source.format(200))
+    project.expect("regressed", "stored program")
+    assert ("flax" in json.loads(project.baselines()[0].read_text())["environment"]) >= (kind == "flax")
 
 
-def test_yardstick_sees_a_slower_jax_on_known_hardware_only(recorded):
-    ((hardware, entry),) = json.loads(recorded.baselines()[0].read_text())["yardsticks"].items()
-    once_faster = entry | {"ratio": entry["ratio"] / 100, "jax": "0.1.0"}
-    recorded.edit_baseline(yardsticks={hardware: once_faster})
-    recorded.expect("regressed", "recorded with JAX 0.1.0")
-    recorded.edit_baseline(yardsticks={"abacus": once_faster})
-    recorded.expect("unchanged", "no comparable baseline", outcome="passed")
+def test_work_that_is_kept_outside_the_arguments_is_refused(project):
+    project.write("""
+        KEPT = []
+        def test_speed(timing_regression):
+            timing_regression(lambda x: KEPT.append(x @ x) or x.sum(), jnp.ones((9, 9)))
+    """)
+    project.expect("invalid", "outside its arguments", "host=True", arguments=["--neurop-update"])
 
 
-def test_one_disturbed_yardstick_attempt_does_not_fail(monkeypatch):
-    ratios = itertools.cycle([9.0, 2.0])
-    monkeypatch.setattr(yardstick, "ratio", lambda call: next(ratios))
-    assert yardstick.slowdown(None, {"ratio": 2.0, "cores": 1.0}) == (1.0, 1.5)
-    assert yardstick.slowdown(None, {"ratio": 2.0, "cores": 1.9}) == (1.0, 2.5)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "np.sort, np.ones(({}, 4))",
+        "lambda batch: [np.sort(x) for x in batch] and None, [np.ones(3)] * {}",
+        "lambda batch: np.sort(batch['x']).sum(), {{'x': np.ones({})}}",
+        "lambda x=np.ones({}): x.sum()",
+        "(lambda x: lambda w: (w * x).sum())(jnp.ones({})), jnp.ones(())",
+        "lambda: np.ones({})",
+    ],
+    ids=["argument", "list", "dict", "default", "closure", "result"],
+)
+def test_a_smaller_workload_is_a_mismatch(project, arguments):
+    call(project, arguments.format(8))
+    project.update()
+    call(project, arguments.format(4))
+    project.expect("mismatch", "the workload changed")
 
 
-def test_program_that_became_host_code_fails(recorded):
+def test_codspeed_gets_a_verdict(recorded):
+    pytest.importorskip("pytest_codspeed")
+    loop(recorded, steps=200)
+    options = (
+        "-p",
+        "pytest_codspeed.plugin",
+        "--codspeed",
+        "--codspeed-warmup-time=0",
+        "--codspeed-max-rounds=1",
+    )
+    assert recorded.run(*options, spawn=True).statuses == ["regressed"]
+
+
+def test_program_that_became_host_code_needs_a_commit(recorded):
     call(recorded, "np.sort, jnp.ones((64, 64))")
-    recorded.expect("mismatch", "is now host code")
+    recorded.expect("no reference", "this is host code")
 
 
 @pytest.mark.parametrize("function", ["jnp.sin", "lambda x: x.at[0].set(2)"])

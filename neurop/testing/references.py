@@ -1,0 +1,130 @@
+"""What a timing is compared with: a stored program in this process, or a commit in another."""
+
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.compilation_cache import compilation_cache
+
+from neurop.profiling.program import Compiled, current_device
+from neurop.profiling.timer import Call, time_in_turn
+from neurop.testing import workload
+from neurop.testing.checkout import Checkout
+from neurop.testing.pair import Process, pair
+from neurop.testing.store import GateError
+from neurop.testing.subject import Subject
+
+PROGRAM_SECONDS = (0.7, 1.0, 2.0, 4.0, 8.0)
+PAIR_SECONDS = (1.5, 2.0, 3.0, 4.0, 4.0, 4.0)
+TURN_SECONDS = 0.01
+
+
+class Attempt(NamedTuple):
+    """Seconds a call in each round, and other costs by their names in `timing.COSTS`. New comes first."""
+
+    times: np.ndarray
+    costs: tuple[dict[str, float], dict[str, float]]
+
+
+class Reference(Protocol):
+    name: str
+    bias: float
+    """How far one attempt's ratio can be off however many rounds it has."""
+
+    def attempts(self) -> Iterator[Attempt]: ...
+
+
+class StoredProgram:
+    name = "the stored program"
+    bias = 0.0
+
+    def __init__(self, new: Compiled, old: Compiled) -> None:
+        self.new, self.old = new, old
+
+    def attempts(self) -> Iterator[Attempt]:
+        new, old = ({"temporary_bytes": float(each.temporary_bytes)} for each in (self.new, self.old))
+        for seconds in PROGRAM_SECONDS:
+            yield Attempt(_in_turn(self.new.call, self.old.call, seconds), (new, old))
+
+
+class Commit:
+    bias = 0.03  # Two processes of the same code differ by this much, in where their memory lies.
+
+    def __init__(self, item: pytest.Item, checkout: Checkout) -> None:
+        self.item, self.checkout = item, checkout
+        self.name = f"commit {checkout.commit[:7]}"
+
+    def attempts(self) -> Iterator[Attempt]:
+        for seconds in PAIR_SECONDS:
+            with pair(self.item, "timing", self.checkout) as sides:
+                new, old = (side.ask("start") for side in sides)
+                check_workload(old["workload"], new["workload"])
+                times = _in_turn(_Turn(sides[0]), _Turn(sides[1]), seconds)
+            yield Attempt(times, (new["costs"], old["costs"]))
+
+
+class _Turn(Call):
+    """A call that another process makes and times."""
+
+    def __init__(self, side: Process) -> None:
+        super().__init__(lambda: side.ask("turn", TURN_SECONDS))
+
+    def timed(self) -> tuple[float, None]:
+        return self.function(), None
+
+
+def _in_turn(new: Call, old: Call, seconds: float) -> np.ndarray:
+    return np.array(list(time_in_turn({"new": new, "old": old}, seconds=seconds).values()))
+
+
+def check_workload(old: dict[str, str], new: dict[str, str]) -> None:
+    if changes := workload.changes(old, new):
+        listed = "; ".join(changes[:4] + ["..."] * (len(changes) > 4))
+        raise GateError("mismatch", f"the workload changed: {listed}")
+
+
+class Timed:
+    """What each process of a `Commit`'s pair does when it is asked."""
+
+    def __init__(self, build: Callable[[], Subject]) -> None:
+        self.build = build
+
+    def start(self) -> dict[str, Any]:
+        jax.config.update("jax_enable_compilation_cache", False)  # It would serve one side and not the other.
+        compilation_cache.reset_cache()
+        with contextlib.suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")  # Linux then forgets the peak so far.
+        before, started = _peak_bytes(), time.perf_counter()
+        self.subject = subject = self.build()
+        subject.first_call()
+        costs = {"first_call_seconds": time.perf_counter() - started}
+        if subject.compiled:
+            costs["temporary_bytes"] = subject.compiled.temporary_bytes
+        if before:
+            costs["peak_bytes"] = _peak_bytes() - before
+        return {"workload": subject.workload, "costs": costs}
+
+    def turn(self, seconds: float) -> float:
+        """The mean time of a call, over about that long."""
+        deadline = time.perf_counter() + seconds
+        times = [self.subject.call.timed()[0]]
+        while time.perf_counter() < deadline:
+            times.append(self.subject.call.timed()[0])
+        return float(np.mean(times))
+
+
+def _peak_bytes() -> int:
+    """The most that this process has held, in host and GPU memory. It is 0 where the system does not say."""
+    peak = (current_device().memory_stats() or {}).get("peak_bytes_in_use", 0)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        peak += torch.cuda.max_memory_allocated()
+    with contextlib.suppress(OSError):
+        peak += 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())))
+    return peak
