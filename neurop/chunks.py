@@ -1,12 +1,17 @@
 """Working through a batch in pieces whose temporaries stay in a CPU's cache. A GPU takes it whole."""
 
+import abc
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
+
+from neurop.compiling import parts
 
 Result = TypeVar("Result")
 
@@ -22,6 +27,25 @@ class Chunks(NamedTuple):
         missing = -len(batch) % (self.size * self.abreast)
         padded = jnp.pad(batch, [(0, missing)] + [(0, 0)] * (batch.ndim - 1), mode=fill)
         return padded.reshape(-1, self.size, *batch.shape[1:])
+
+
+class OwnChunkSize(eqx.Module):
+    """A part of a model whose cost for each chunk does not follow from the size of its weights."""
+
+    @abc.abstractmethod
+    def worthwhile_samples(self, points: int) -> int:
+        """The fewest samples, of this many points each, that repay that cost."""
+
+
+def independent(thing: Any) -> bool:
+    """Whether a model or loss is known to treat each sample on its own, so that a batch may be cut or padded.
+
+    Ours do, if all that they hold does. A user's says so with the attribute `independent_samples = True`.
+    """
+    if (declared := getattr(thing, "independent_samples", None)) is not None:
+        return bool(declared)
+    inside = parts(thing)
+    return inside is not None and all(map(independent, inside))
 
 
 def plan(model: Any, samples: int, grid: tuple[int, ...]) -> Chunks:
@@ -42,13 +66,11 @@ def plan(model: Any, samples: int, grid: tuple[int, ...]) -> Chunks:
 def _worthwhile_samples(model: Any, points: int) -> int:
     """Every chunk reads all weights and builds all kernels anew, which has to be worth it."""
     worthwhile = 1
-    # Deep blocks are a stack that is read one layer at a time, and the first blocks stand for them.
-    leaves = jax.tree.leaves(model, lambda node: hasattr(node, "stacked") or hasattr(node, "setup_samples"))
-    for leaf in leaves:
-        if getattr(leaf, "ndim", 0) > 2 and leaf.size:
+    for leaf in jax.tree.leaves(model, lambda node: isinstance(node, OwnChunkSize)):
+        if isinstance(leaf, OwnChunkSize):
+            worthwhile = max(worthwhile, leaf.worthwhile_samples(points))
+        elif np.ndim(leaf) > 2 and leaf.size:
             worthwhile = max(worthwhile, 2 * leaf.size // leaf.shape[-2] // points)
-        # Kernels grow with the input, so on a long one this would cost too much memory.
-        worthwhile = max(worthwhile, min(getattr(leaf, "setup_samples", 1), 4 * CHUNK_POINTS // points))
     return worthwhile
 
 
@@ -57,13 +79,13 @@ def chunked_on_cpu(
 ) -> Result:
     """Call `chunked` where a (sample, channel, *grid) batch is too large for a CPU, else `whole`."""
     chunks = plan(model, len(batch), batch.shape[2:])
-    if chunks.size == len(batch):
+    if chunks.size == len(batch) or not independent(model):
         return whole()
     return jax.lax.platform_dependent(cpu=lambda: chunked(chunks), default=whole)
 
 
 def map_chunks(apply: Callable[[Any, Array], Array], model: Any, batch: Array) -> Array:
-    """`apply(model, batch)`, where that treats each sample on its own."""
+    """`apply(model, batch)`, in chunks where the model is `independent`."""
 
     def chunked(chunks: Chunks) -> Array:
         # Recomputing a chunk in the backward pass is faster than fetching its activations from memory.

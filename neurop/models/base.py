@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from neurop.compiling import native
 from neurop.errors import InputError
 
 MAX_WEIGHTS = 2**30  # In one model or layer: 4 GiB.
@@ -46,7 +47,7 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...], scale: float) -> Array:
 
 def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels: int, axes: int) -> Array:
     """Apply a function of (sample, channel, *grid) to a field with any number of batch axes."""
-    field = jnp.asarray(field)
+    field = jnp.asarray(native(field))
     if field.ndim <= axes or field.shape[-axes - 1] != channels:
         raise InputError(
             f"the model takes fields (*batch, channels, *grid) with {channels} channel(s) "

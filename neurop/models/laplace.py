@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from neurop.compiling import native
 from neurop.errors import InputError
 from neurop.models.base import Module, check_counts, check_weights, normal
 
@@ -55,7 +56,7 @@ class LaplaceLayer(Module):
         self.bias = jnp.zeros(out_points)
 
     def __call__(self, field: Float[ArrayLike, "*batch in_points"]) -> Float[Array, "*batch out_points"]:
-        field = jnp.asarray(field)
+        field = jnp.asarray(native(field))
         if field.shape[-1:] != (self.in_points,):
             raise InputError(f"the layer is tied to {self.in_points} points, got shape {field.shape}")
 

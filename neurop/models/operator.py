@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from neurop.chunks import map_chunks
+from neurop.chunks import OwnChunkSize, map_chunks
+from neurop.compiling import any_byte_order
 from neurop.errors import InputError
 from neurop.grid import GridKind, mesh
 from neurop.models.base import MAX_DEPTH, Module, check_counts, check_weights, normal, over_samples
@@ -62,13 +63,16 @@ class Block(eqx.Module):
         return activate(self.bypass.bias, self.convolution(field), mix_points(self.bypass.weight, field))
 
 
-class Stack(eqx.Module):
+class Stack(OwnChunkSize):
     """Blocks whose arrays are stacked on a first axis."""
 
     stacked: Block
 
     def __call__(self, field: Array) -> Array:
         return jax.lax.scan(lambda field, block: (block(field), None), field, self.stacked)[0]
+
+    def worthwhile_samples(self, points: int) -> int:
+        return 1  # It is read one block at a time, and the first blocks stand for it.
 
 
 class Operator(Module):
@@ -111,6 +115,7 @@ class Operator(Module):
         self.hidden = Pointwise(self.width, self.head_width, key=keys[-2])
         self.output = Pointwise(self.head_width, self.out_channels, key=keys[-1])
 
+    @any_byte_order
     @jax.jit
     def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
         return over_samples(

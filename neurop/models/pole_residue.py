@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float, PRNGKeyArray
 
+from neurop.chunks import CHUNK_POINTS, OwnChunkSize
+from neurop.compiling import any_byte_order
 from neurop.errors import InputError
 from neurop.grid import spacing
 from neurop.models.base import Module, check_counts, check_weights, normal, over_samples
@@ -16,7 +18,7 @@ from neurop.models.operator import Operator
 from neurop.models.spectral import mix_channels
 
 
-class PoleResidueConv(Module):
+class PoleResidueConv(Module, OwnChunkSize):
     """The causal convolution y_o(t) = Re sum_i sum_k beta_iok int_0^t exp(mu_iok (t - s)) u_i(s) ds.
 
     Inputs are samples on nodes from 0 to `duration`. The integral is exact for their linear interpolant.
@@ -61,11 +63,11 @@ class PoleResidueConv(Module):
         """beta."""
         return jax.lax.complex(*self.amplitude) * (2 * math.pi / self.duration)
 
-    @property
-    def setup_samples(self) -> int:
-        """Building the kernels costs about as much as this many samples, and each chunk does it anew."""
-        return 2 * self.out_channels
+    def worthwhile_samples(self, points: int) -> int:
+        """What building the kernels costs. They grow with the input, so memory limits a long one."""
+        return min(2 * self.out_channels, 4 * CHUNK_POINTS // points)
 
+    @any_byte_order
     @functools.partial(jax.jit, static_argnames="duration")
     def __call__(self, field: Float[ArrayLike, "*batch inputs time"], duration: float | None = None) -> Array:
         """`duration` is the length of this input in time, where it is not the layer's own."""

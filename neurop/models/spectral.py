@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from neurop.compiling import any_byte_order
 from neurop.errors import InputError
 from neurop.grid import GridKind, check_kind
 from neurop.models import transform
@@ -83,6 +84,7 @@ class SpectralConv(Module):
     def dimensions(self) -> int:
         return len(self.modes)
 
+    @any_byte_order
     @jax.jit
     def __call__(self, field: Float[ArrayLike, "*batch_channels_grid"]) -> Array:
         return over_samples(self.convolve, field, self.in_channels, self.dimensions)

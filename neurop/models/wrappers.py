@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -10,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from neurop.compiling import wrapper_jit
 from neurop.errors import InputError
 from neurop.models.base import Module, over_samples
+from neurop.models.offsets import Offset
 
 Model = Callable[[Array], Array]
 
@@ -76,8 +79,14 @@ class Scaled(Module):
         """What the inner model should give."""
         return _standardise(targets, self.output_shift, self.output_scale)
 
-    @eqx.filter_jit
     def __call__(self, field: ArrayLike) -> Array:
+        if not isinstance(field, np.ndarray):
+            return self._call(field)
+        model, before, after = centred(self)
+        return after.on(model._call(before.off(field)))
+
+    @wrapper_jit
+    def _call(self, field: ArrayLike) -> Array:
         return over_samples(self._apply, field, len(self.input_shift), self.dimensions)
 
     def _apply(self, field: Array) -> Array:
@@ -95,7 +104,7 @@ class Symmetrised(Module):
     model: Model
     dimensions: int = eqx.field(static=True)
 
-    @eqx.filter_jit
+    @wrapper_jit
     def __call__(self, field: ArrayLike) -> Array:
         moves = symmetries(self.dimensions)
         field = jnp.asarray(field)
@@ -105,6 +114,25 @@ class Symmetrised(Module):
         return jnp.mean(
             jnp.stack([move.undo(result) for move, result in zip(moves, results, strict=True)]), 0
         )
+
+
+def centred(model: Any, *, stepping: bool = False) -> tuple[Any, Offset, Offset]:
+    """The same model for inputs and outputs without their large offsets, and those two offsets.
+
+    With `stepping` they are equal, so that an output can be the next input.
+    """
+    if type(model) is not Scaled:
+        return model, Offset(), Offset()
+    before = Offset.where_large(model.input_shift, model.input_scale, model.dimensions)
+    after = Offset.where_large(model.output_shift, model.output_scale, model.dimensions)
+    before = Offset() if model.log_input else before
+    if stepping or model.increment:
+        before = after = before if len(before.values) == len(after.values) else Offset()
+    if before:
+        model = replace(model, input_shift=np.subtract(model.input_shift, before.values).tolist())
+    if after and not model.increment:
+        model = replace(model, output_shift=np.subtract(model.output_shift, after.values).tolist())
+    return model, before, after
 
 
 def unwrapped(model: Any) -> Any:
@@ -141,6 +169,8 @@ def _statistics(fields: np.ndarray) -> tuple[list[float], list[float]]:
         mean = channel.mean(dtype=np.float64)
         pieces = np.array_split(channel, 1 + channel.size // 2**22)  # Bounds the float64 temporaries.
         variance = sum(np.square(piece - mean).sum() for piece in pieces) / channel.size
+        if not np.isfinite(variance):
+            raise InputError(f"cannot scale channel {len(means)}: it holds values that are not finite")
         means.append(float(mean))
         deviations.append(float(np.sqrt(variance)) if channel.min() < channel.max() else 0.0)
     return means, deviations

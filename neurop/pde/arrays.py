@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from neurop.compiling import native
 from neurop.errors import InputError
 
 
@@ -18,7 +19,7 @@ def real_array(name: str, value: Any) -> Any:
     """A tracer in JAX, and anything else in numpy, where float64 input keeps its digits."""
     try:
         # A tracer may wrap a Python number, whose type `enable_x64` would change; the copy fixes it first.
-        array = jnp.array(value) if is_traced(value) else np.asarray(value)
+        array = jnp.array(value) if is_traced(value) else native(np.asarray(value))
     except jax.errors.TracerArrayConversionError:  # A list that holds tracers.
         array = jnp.array(value)
     except ValueError as error:

@@ -1,9 +1,10 @@
 """One training loop for every model, with its losses, rollouts and an optimiser."""
 
 from neurop.training.batches import random_symmetry
-from neurop.training.loop import FitResult, fit, predict
+from neurop.training.loop import FitResult, fit
 from neurop.training.losses import mean_squared_error, relative_error
 from neurop.training.optimizers import soap
+from neurop.training.predicting import predict, predictor
 from neurop.training.resuming import Checkpoint
 from neurop.training.rollouts import RolloutLoss, rollout, windows
 from neurop.training.steps import training_step
@@ -15,6 +16,7 @@ __all__ = [
     "fit",
     "mean_squared_error",
     "predict",
+    "predictor",
     "random_symmetry",
     "relative_error",
     "rollout",

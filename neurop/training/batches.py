@@ -1,13 +1,15 @@
 """Cutting a data set on the host into slabs of batches, so that a device never has to hold all of it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from neurop.compiling import native
 from neurop.errors import InputError
+from neurop.models.offsets import Offset
 from neurop.models.wrappers import symmetries
 
 # A slab is one call to the device. This keeps it small in memory, and Ctrl-C quick to answer.
@@ -30,9 +32,22 @@ class Slab(NamedTuple):
 
 
 class Batches:
-    def __init__(self, name: str, data: tuple[Any, Any], batch_size: int, devices: int) -> None:
+    """With `devices`, every batch is padded with filler to one size that they can share.
+
+    Without, a batch holds exactly its own samples, and a smaller last one is a slab of its own.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        data: tuple[Any, Any],
+        batch_size: int,
+        devices: int | None,
+        offsets: Sequence[Offset] = (Offset(), Offset()),
+    ) -> None:
         if not isinstance(data, tuple | list) or len(data) != 2:
             raise InputError(f"the {name} data must be a pair (inputs, targets)")
+        self.name, self.offsets = name, offsets
         self.inputs, self.targets = (
             np.asarray(part) if isinstance(part, jax.Array | list) else part for part in data
         )
@@ -40,33 +55,77 @@ class Batches:
         if self.samples != len(self.targets) or not self.samples:
             raise InputError(f"the {name} data has {self.samples} inputs and {len(self.targets)} targets")
         self.batch_size = min(batch_size, self.samples)
-        self.count = math.ceil(self.samples / self.batch_size)
-        self.slots = math.ceil(self.batch_size / devices) * devices
-        points = self.slots * max(part[np.zeros(1, int)].size for part in (self.inputs, self.targets))
-        self.slab_size = math.ceil(self.count / math.ceil(self.count * points / SLAB_POINTS))
+        self.points = max(part.size for part in self.take(np.zeros(1, int)))
+        count, left = divmod(self.samples, self.batch_size)
+        if devices:
+            self.layout = self._lay_out(0, count + bool(left), math.ceil(self.batch_size / devices) * devices)
+        else:
+            self.layout = self._lay_out(0, count, self.batch_size) + (
+                self._lay_out(count, 1, left) if left else []
+            )
 
-        # Which position of the epoch each slot takes. Filler repeats a sample, so that its loss is finite.
-        batch, slot = np.ogrid[: math.ceil(self.count / self.slab_size) * self.slab_size, : self.slots]
-        positions = batch * self.batch_size + slot
-        self.weights = ((slot < self.batch_size) & (positions < self.samples)).astype(np.float32)
-        self.positions = np.minimum(positions, self.samples - 1)
+    def _lay_out(self, first: int, count: int, slots: int) -> list[tuple[np.ndarray, np.ndarray, np.int32]]:
+        """For each slab: each slot's position in the epoch, its weight, and the batches to run."""
+        size = math.ceil(count / math.ceil(count * slots * self.points / SLAB_POINTS))
+        layout = []
+        for start in range(0, count, size):
+            batch, slot = np.ogrid[first + start : first + start + size, :slots]
+            positions = batch * self.batch_size + slot
+            weights = ((slot < self.batch_size) & (positions < self.samples)).astype(np.float32)
+            # Filler repeats a sample, so that its loss is finite.
+            layout.append(
+                (np.minimum(positions, self.samples - 1), weights, np.int32(min(size, count - start)))
+            )
+        return layout
 
-    def empty_slab(self) -> Slab:
-        """One that runs no batch: a call with it only compiles."""
-        return next(self.slabs())._replace(batches=np.int32(0))
+    def take(
+        self, samples: np.ndarray, augment: Augment | None = None, draws: Any = None
+    ) -> list[np.ndarray]:
+        parts = native(self.inputs[samples]), native(self.targets[samples])
+        if augment is not None:
+            parts = augment(*parts, draws[samples])
+        return [offset.off(part) for offset, part in zip(self.offsets, parts, strict=True)]
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+        """The numbers, inputs and targets of all samples, in pieces that do not depend on the batches."""
+        size = max(1, SLAB_POINTS // self.points)
+        for start in range(0, self.samples, size):
+            samples = np.arange(start, min(start + size, self.samples))
+            yield samples, self.take(samples)
+
+    def check_finite(self) -> None:
+        for samples, parts in self.pieces():
+            for kind, part in zip(("inputs", "targets"), parts, strict=True):
+                if (bad := ~np.isfinite(part).reshape(len(part), -1).all(axis=1)).any():
+                    raise InputError(f"the {self.name} {kind} are not finite in sample {samples[bad][0]}")
+
+    def shapes(self) -> list[jax.ShapeDtypeStruct]:
+        """Of one batch's inputs and targets."""
+        return [
+            jax.ShapeDtypeStruct(
+                (self.batch_size, *part.shape[1:]), jax.dtypes.canonicalize_dtype(part.dtype)
+            )
+            for part in self.take(np.zeros(1, int))
+        ]
+
+    def empty_slabs(self) -> list[Slab]:
+        """One of each shape, which runs no batch: a call with it only compiles."""
+        shapes = {positions.shape: (positions, weights) for positions, weights, _ in self.layout}
+        return [
+            Slab(*self._gather(positions), weights, np.int32(0)) for positions, weights in shapes.values()
+        ]
 
     def slabs(
         self, order: np.ndarray | None = None, augment: Augment | None = None, draws: Any = None
     ) -> Iterator[Slab]:
-        for start in range(0, self.count, self.slab_size):
-            positions = self.positions[start : start + self.slab_size]
-            samples = positions.ravel() if order is None else order[positions.ravel()]
-            parts = self.inputs[samples], self.targets[samples]
-            if augment is not None:
-                parts = augment(*parts, draws[samples])
-            inputs, targets = (part.reshape(*positions.shape, *part.shape[1:]) for part in parts)
-            batches = np.int32(min(self.slab_size, self.count - start))
-            yield Slab(inputs, targets, self.weights[start : start + self.slab_size], batches)
+        for positions, weights, batches in self.layout:
+            samples = positions if order is None else order[positions]
+            yield Slab(*self._gather(samples, augment, draws), weights, batches)
+
+    def _gather(self, samples: np.ndarray, *augmenting: Any) -> tuple[np.ndarray, np.ndarray]:
+        parts = self.take(samples.ravel(), *augmenting)
+        inputs, targets = (part.reshape(*samples.shape, *part.shape[1:]) for part in parts)
+        return inputs, targets
 
 
 def random_symmetry(

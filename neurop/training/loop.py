@@ -1,27 +1,29 @@
 """The one training loop."""
 
 import math
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
-import equinox as eqx
 import jax
 import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from neurop.chunks import CHUNK_POINTS
+from neurop.chunks import CHUNK_POINTS, independent
 from neurop.errors import InputError, NumericalError
 from neurop.files import PathLike
 from neurop.models.base import check_counts
-from neurop.training.batches import SLAB_POINTS, Augment, Batches
-from neurop.training.losses import Loss, mean_squared_error
-from neurop.training.resuming import Checkpoint, State
-from neurop.training.steps import EVERYWHERE, place, scorer, trainer
+from neurop.models.offsets import Offset
+from neurop.models.wrappers import centred
+from neurop.training.batches import Augment, Batches
+from neurop.training.losses import Loss, mean_squared_error, relative_error
+from neurop.training.progress import progress
+from neurop.training.resuming import FIRST_WEIGHTS, Checkpoint, State, StateFile, digest
+from neurop.training.rollouts import RolloutLoss
+from neurop.training.steps import EVERYWHERE, Objective, Optimiser, Weights, place, scorer, trainer
 
 ADAM = optax.adam(1e-3)
 COLUMNS = ("epoch", "loss", "training", "validation")
@@ -73,31 +75,47 @@ def fit(
         )
     started = time.perf_counter()
     mesh = Mesh(np.array(devices or _default_devices()), ("samples",))
-    batches = Batches("training", training, batch_size, mesh.size)
-    scored = {"training": (batches, loss)} if score_training else {}
+    validation_loss = loss if validation_loss is None else validation_loss
+    moved, *offsets = _centred_for(model, loss, validation_loss)
+    weights = Weights(moved)
+
+    def in_batches(name: str, data: Any, size: int, loss: Loss) -> Batches:
+        return Batches(name, data, size, mesh.size if independent((model, loss)) else None, offsets)
+
+    batches = in_batches("training", training, batch_size, loss)
+    objective = Objective(weights, loss, batches, differentiated=True)
+    scored = {"training": objective} if score_training else {}
     if validation is not None:
         # Scoring keeps no gradients, so small samples can go many at a time.
-        size = max(batch_size, CHUNK_POINTS // batches.inputs[np.zeros(1, int)].size)
-        scored["validation"] = Batches("validation", validation, size, mesh.size), validation_loss or loss
+        many = CHUNK_POINTS // batches.inputs[np.zeros(1, int)].size
+        size = max(batch_size, many) if independent((model, validation_loss)) else batch_size
+        held_out = in_batches("validation", validation, size, validation_loss)
+        held_out.check_finite()
+        scored["validation"] = Objective(weights, validation_loss, held_out)
 
-    state = State(model, optimizer)
+    optimiser = Optimiser(weights, optimizer)
+    state, writer = State(weights, optimiser), None
     if checkpoint is not None:
+        settings = {"seed": int(seed), "batch_size": int(batch_size), "samples": batches.samples}
+        settings |= {"shuffle": shuffle, "validated": validation is not None}
+        values, programs = _digests(objective, scored.get("validation"), optimiser, augment)
+        if validation is not None:
+            values["validate_every"] = int(validate_every)
         checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
-        run = {"seed": int(seed), "batch_size": int(batch_size), "samples": batches.samples}
-        run |= {"shuffle": shuffle, "validated": validation is not None}
-        checkpoint = replace(checkpoint, settings=checkpoint.settings | run)
-        checkpoint.restore(state, epochs)
-    writer = checkpoint if jax.process_index() == 0 else None
+        file = StateFile(checkpoint, settings, values, programs)
+        file.restore(state, epochs)
+        writer = file if jax.process_index() == 0 else None
     # Copies, because each update overwrites them. A weak type would make the second call compile again.
     state.arrays = [place(np.array(array), EVERYWHERE, mesh) for array in state.arrays]
 
-    train = trainer(state.outline, loss, optimizer, mesh)
-    scorers = {name: (data, scorer(state.model_outline, by, mesh)) for name, (data, by) in scored.items()}
-    state.arrays, _ = jax.block_until_ready(train(state.arrays, batches.empty_slab()))
+    train = trainer(objective, optimiser, mesh)
+    scorers = {name: (each.data, scorer(each, mesh)) for name, each in scored.items()}
+    for slab in batches.empty_slabs():
+        state.arrays, _ = jax.block_until_ready(train(state.arrays, slab))
     for data, score in scorers.values():
-        jax.block_until_ready(score(state.weights, data.empty_slab()))
+        jax.block_until_ready([score(state.weights, slab) for slab in data.empty_slabs()])
     if writer:
-        writer.on_start()
+        writer.checkpoint.on_start()
     compiled, earlier_seconds = time.perf_counter(), state.seconds
     lowest = min((row[-1] for row in state.history if not math.isnan(row[-1])), default=math.inf)
 
@@ -127,7 +145,7 @@ def fit(
         if row[-1] < lowest:
             lowest, state.best = row[-1], jax.tree.map(np.array, state.weights)
 
-    with _progress_bar(len(state.history), epochs) as show:
+    with progress(len(state.history), epochs) as show:
         for epoch in range(len(state.history) + 1, epochs + 1):
             state.history.append([epoch, mean := train_epoch(epoch), math.nan, math.nan])
             if epoch == 1 or epoch % validate_every == 0:
@@ -149,43 +167,41 @@ def fit(
             "check the data, and lower the learning rate"
         )
     best_epoch = int(np.nanargmin(history["validation"])) + 1 if use_best else epochs
-    trained = state.model_outline.filled(jax.device_put(final))
+    trained = Weights(model).model(jax.device_put(final))
     return FitResult(trained, history, best_epoch, compiled - started, state.seconds)
 
 
-def predict(model: Any, inputs: Any) -> np.ndarray:
-    """The model's output for (sample, ...) inputs, a few samples at a time, gathered on the host."""
-    inputs = np.asarray(inputs)
-    if not inputs.size:
-        raise InputError(f"there is nothing to predict from inputs of shape {inputs.shape}")
-    size = math.ceil(len(inputs) / math.ceil(inputs.size / SLAB_POINTS))
-    # The last piece is filled up with its final sample, so that one compiled program serves all.
-    pieces = (
-        np.minimum(np.arange(start, start + size), len(inputs) - 1) for start in range(0, len(inputs), size)
-    )
-    return np.concatenate([np.asarray(_call(model, inputs[piece])) for piece in pieces])[: len(inputs)]
+def _centred_for(model: Any, *losses: Loss) -> tuple[Any, Offset, Offset]:
+    """`centred`, if the losses are known to give the same without the offsets."""
+    if all(loss is mean_squared_error or loss is relative_error for loss in losses):
+        return centred(model)
+    if all(type(loss) is RolloutLoss and loss.clip is None for loss in losses):
+        return centred(model, stepping=True)
+    return model, Offset(), Offset()
 
 
-@eqx.filter_jit
-def _call(model: Any, inputs: Any) -> Any:
-    return model(inputs)
+def _digests(
+    training: Objective, validation: Objective | None, optimiser: Optimiser, augment: Augment | None
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Of the values and of the programs that make this experiment what it is."""
+    values = {FIRST_WEIGHTS: digest(training.weights.first), "the augmentation": "none"}
+    programs = {"the optimiser": optimiser.fingerprint.digest}
+    for each in filter(None, (training, validation)):
+        data = each.data
+        arrays = (part for _, parts in data.pieces() for part in parts)
+        values[f"the {data.name} data"] = digest(
+            chain(arrays, (np.array(each.values) for each in data.offsets))
+        )
+        programs[f"the model or its {data.name} loss"] = each.fingerprint.digest
+    if augment is not None:
+        samples = np.arange(8 * training.data.batch_size) % training.data.samples
+        draws = np.random.PCG64(0).random_raw(training.data.samples)
+        once, again = (digest(training.data.take(samples, augment, draws)) for _ in range(2))
+        values["the augmentation"] = once if once == again else "with a generator of its own"
+    return values, programs
 
 
 def _default_devices() -> list[jax.Device]:
     """Every device of the kind that JAX is set to use."""
     chosen = jax.default_device.value
     return jax.devices(getattr(chosen, "platform", chosen))
-
-
-@contextmanager
-def _progress_bar(done: int, epochs: int) -> Iterator[Any]:
-    if not sys.stderr.isatty():
-        yield lambda epoch, loss: None
-        return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("training", total=epochs, completed=done)
-        yield lambda epoch, loss: bar.update(task, completed=epoch, description=f"loss {loss:.3e}")

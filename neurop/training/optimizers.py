@@ -22,6 +22,19 @@ class _Moments(NamedTuple):
     bases: list[Array | None]
 
 
+def _as_real(array: Array) -> Array:
+    """In at least single precision. A complex array's two parts alternate along its last axis."""
+    if jnp.iscomplexobj(array):
+        array = jnp.stack([array.real, array.imag], axis=-1).reshape(*array.shape[:-1], -1)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+
+def _as_before(array: Array, like: Array) -> Array:
+    if jnp.iscomplexobj(like):
+        array = jax.lax.complex(array[..., ::2], array[..., 1::2]).reshape(like.shape)
+    return array.astype(like.dtype)
+
+
 def _rotate(array: Array, bases: list[Array | None]) -> tuple[Array, list[Array]]:
     """Express every axis in its basis. Also gives each axis's unfolding, (axis, everything else)."""
     shape = array.shape
@@ -88,18 +101,20 @@ def soap(
         return direction.astype(gradient.dtype), _Moments(mean, square, covariances, moments.bases)
 
     def init(parameters: Any) -> Any:
-        return jnp.zeros((), jnp.int32), [start(leaf) for leaf in jax.tree.leaves(parameters)]
+        return jnp.zeros((), jnp.int32), [start(_as_real(leaf)) for leaf in jax.tree.leaves(parameters)]
 
     def update(gradients: Any, state: Any, parameters: Any = None) -> tuple[Any, Any]:
         count, moments = state
         due = (count == 1) | ((count > 0) & (count % refresh_every == 0))
         moments = jax.lax.cond(due, lambda: [_refresh(each) for each in moments], lambda: moments)
         leaves, structure = jax.tree.flatten(gradients)
-        results = [advance(leaf, each, count + 1) for leaf, each in zip(leaves, moments, strict=True)]
-        return jax.tree.unflatten(structure, [direction for direction, _ in results]), (
-            count + 1,
-            [new for _, new in results],
-        )
+        results = [
+            advance(_as_real(leaf), each, count + 1) for leaf, each in zip(leaves, moments, strict=True)
+        ]
+        directions = [
+            _as_before(direction, leaf) for (direction, _), leaf in zip(results, leaves, strict=True)
+        ]
+        return jax.tree.unflatten(structure, directions), (count + 1, [new for _, new in results])
 
     return optax.chain(
         optax.GradientTransformation(init, update),

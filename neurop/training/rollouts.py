@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from neurop.compiling import native, prepared
 from neurop.errors import InputError
 from neurop.models.base import over_samples
+from neurop.models.offsets import Offset
 from neurop.models.transform import along
-from neurop.training.losses import check_shapes, difference, mean_square, root
+from neurop.models.wrappers import centred
+from neurop.training.losses import check_shapes, difference, mean_square, root, scaling
 
 # Longer rollouts are loops that store only each state, and recompute the rest for the gradient.
 UNROLLED_STEPS = 4
@@ -40,6 +42,11 @@ class Feedback:
         return prediction
 
 
+def _copy(model: Any) -> Any:
+    """For use inside a loop. A Flax NNX model changes itself when it is called, which only a copy may."""
+    return jax.tree.map(lambda leaf: leaf, model)
+
+
 def _scan_steps(step: Callable, initial: Array, each: Array | None, steps: int) -> Array:
     if steps <= UNROLLED_STEPS:
         return jax.lax.scan(step, initial, each, steps, unroll=True)[1]
@@ -61,14 +68,19 @@ def rollout(
     """
     if not isinstance(steps, Integral) or steps < 0:
         raise InputError(f"steps must be a whole number from 0 up, got {steps!r}")
-    return _rollout(model, jnp.asarray(initial), int(steps), Feedback(clip and float(clip), hold_boundary))
+    feedback = Feedback(clip and float(clip), hold_boundary)
+    offset = Offset()
+    if clip is None:  # Beside a large offset, float32 would round each step's small change away.
+        model, offset, _ = centred(model, stepping=True)
+    initial = native(initial) if isinstance(initial, np.ndarray) else jnp.asarray(initial)
+    arguments = model, jnp.asarray(offset.off(initial)), int(steps), feedback
+    return offset.on(prepared(_rollout, *arguments)(*arguments))
 
 
-@eqx.filter_jit
 def _rollout(model: Any, initial: Array, steps: int, feedback: Feedback) -> Array:
     def forecast(start: Array) -> Array:
         def step(state: Array, _: None) -> tuple[Array, Array]:
-            prediction = model(state)
+            prediction = _copy(model)(state)
             check_shapes(prediction, state)
             state = feedback(prediction, start)
             return state, state
@@ -87,8 +99,8 @@ class RolloutLoss:
 
     `clip` and `hold_boundary` are as in `rollout`. `cut_gradient` stops the gradient at each fed-back state.
     `score_raw` scores the predictions before they are clipped and projected. Errors are divided by `scale`,
-    which has one number, or one for each channel. `root` averages each step's norm, not its square,
-    which keeps a few hard samples from taking all the attention.
+    which has one number, or one for each channel; by default it is a `Scaled` model's `output_scale`, or 1.
+    `root` averages each step's norm, not its square, so that a few hard samples do not dominate.
     """
 
     clip: float | None = None
@@ -96,7 +108,7 @@ class RolloutLoss:
     cut_gradient: bool = False
     score_raw: bool = False
     root: bool = False
-    scale: tuple[float, ...] = (1.0,)
+    scale: tuple[float, ...] | None = None
 
     def __call__(self, model: Any, initial: Array, targets: Array) -> Float[Array, " sample"]:
         if initial.ndim < 3 or targets.ndim != initial.ndim + 1:
@@ -104,10 +116,12 @@ class RolloutLoss:
                 "a rollout needs inputs (sample, channel, *grid) and targets (sample, step, channel, *grid)"
             )
         feedback = Feedback(self.clip, self.hold_boundary)
-        scale = along(np.array(self.scale), 1, initial)
+        initial, targets, scaled = native(initial), native(targets), scaling(model)
+        own_scale = [size or 1.0 for size in scaled.output_scale] if scaled else [1.0]
+        scale = along(np.array(own_scale if self.scale is None else self.scale), 1, initial)
 
         def step(state: Array, target: Array) -> tuple[Array, Array]:
-            prediction = model(state)
+            prediction = _copy(model)(state)
             state = feedback(prediction, initial)
             loss = mean_square(difference(prediction if self.score_raw else state, target) / scale)
             state = jax.lax.stop_gradient(state) if self.cut_gradient else state

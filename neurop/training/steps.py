@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,9 +13,10 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from neurop.chunks import Chunks, chunked_on_cpu
+from neurop.chunks import Chunks, chunked_on_cpu, independent
+from neurop.compiling import compiler_options, is_ours, native, remembered_jit, traced
 from neurop.errors import InputError
-from neurop.training.batches import Slab
+from neurop.training.batches import Batches, Slab
 from neurop.training.losses import Loss
 
 Combine = Callable[[Any], Any]
@@ -44,7 +45,7 @@ def training_step(
     over_devices: Combine = lambda total: total,
 ) -> tuple[Any, Any, Array]:
     """One update from (inputs, targets, weights). Gives the model, the state and the sum of losses."""
-    inputs, targets, weights = batch
+    inputs, targets, weights = map(native, batch)
     samples = over_devices(weights.sum())
 
     def gradient(inputs: Array, targets: Array, weights: Array) -> Any:
@@ -60,28 +61,80 @@ def training_step(
         return jax.lax.scan(add, zero, pieces, unroll=chunks.abreast)[0]
 
     parameters = eqx.filter(model, eqx.is_inexact_array)
-    value, gradients = over_devices(chunked_on_cpu(model, inputs, lambda: gradient(*batch), accumulated))
+    whole = functools.partial(gradient, inputs, targets, weights)
+    value, gradients = over_devices(chunked_on_cpu((model, loss), inputs, whole, accumulated))
+    # JAX's gradient for a complex weight is the conjugate of the direction of ascent.
+    gradients = jax.tree.map(lambda each: each.conj() if jnp.iscomplexobj(each) else each, gradients)
     updates, optimizer_state = optimizer.update(gradients, optimizer_state, parameters)
-    return eqx.apply_updates(model, updates), optimizer_state, value * samples
+    return eqx.combine(optax.apply_updates(parameters, updates), model), optimizer_state, value * samples
 
 
-class Outline(NamedTuple):
-    """All of a pytree but its arrays. Passing flat lists to the device spares each call a tree walk."""
+class Weights:
+    """A model's weights as a flat list, which spares each call to the device a walk through the tree.
 
-    structure: Any
-    constants: tuple[Any, ...]
+    The list is in at least single precision: in bfloat16, most updates would be rounded away.
+    """
 
-    @classmethod
-    def of(cls, tree: Any) -> tuple["Outline", list[Array]]:
-        leaves, structure = jax.tree.flatten(tree)
-        constants = tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves)
-        return cls(structure, constants), [leaf for leaf in leaves if eqx.is_array(leaf)]
+    def __init__(self, model: Any) -> None:
+        parameters, self.rest = eqx.partition(jax.tree.map(native, model), eqx.is_inexact_array)
+        leaves, self.structure = jax.tree.flatten(parameters)
+        self.dtypes = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
+        self.first = [
+            np.asarray(leaf, np.float32 if dtype.itemsize < 4 else dtype)
+            for leaf, dtype in zip(leaves, self.dtypes, strict=True)
+        ]
+        self.shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in self.first]
+        self.outline = self.rest, self.tree(self.shapes), self.dtypes
 
-    def filled(self, arrays: list[Array]) -> Any:
-        remaining = iter(arrays)
-        return self.structure.unflatten(
-            [next(remaining) if leaf is None else leaf for leaf in self.constants]
-        )
+    def tree(self, arrays: list[Any]) -> Any:
+        return self.structure.unflatten(arrays)
+
+    def narrowed(self, arrays: list[Any]) -> list[Any]:
+        return [array.astype(dtype) for array, dtype in zip(arrays, self.dtypes, strict=True)]
+
+    def model(self, arrays: list[Any]) -> Any:
+        return eqx.combine(self.tree(self.narrowed(arrays)), self.rest)
+
+
+class Objective:
+    """A loss on some data, as a function of the weights alone."""
+
+    def __init__(self, weights: Weights, loss: Loss, data: Batches, *, differentiated: bool = False) -> None:
+        self.weights, self.loss, self.data = weights, loss, data
+        code = weights.model(weights.first), loss
+        self.independent_samples = independent(code)
+        self.options = COMPILER_OPTIONS | compiler_options(code)
+
+        def total(arrays: list[Array], inputs: Array, targets: Array) -> Array:
+            return _weighted(weights.tree(arrays), self, inputs, targets, jnp.ones(len(inputs)))
+
+        # A user's rule for a derivative shows only in the gradient.
+        function = jax.value_and_grad(total) if differentiated and not is_ours(code) else total
+        self.fingerprint, _ = traced(function, (weights.shapes, *data.shapes()), (weights.outline, loss))
+
+    def __call__(self, parameters: Any, inputs: Array, targets: Array) -> Array:
+        return self.loss(self.weights.model(jax.tree.leaves(parameters)), inputs, targets)
+
+
+class Optimiser:
+    """An optax optimiser for these weights, with its state as a flat list."""
+
+    def __init__(self, weights: Weights, optimizer: optax.GradientTransformation) -> None:
+        self.weights, self.optax = weights, optimizer
+
+        def first_update(arrays: list[Array]) -> Any:
+            parameters = weights.tree(arrays)
+            state = optimizer.init(parameters)
+            return state, optimizer.update(parameters, state, parameters)
+
+        self.fingerprint, (state, _) = traced(first_update, (weights.shapes,), (weights.outline, optimizer))
+        self.structure = jax.tree.structure(state)
+
+    def start(self) -> list[Array]:
+        def init(arrays: list[Array]) -> list[Array]:
+            return jax.tree.leaves(self.optax.init(self.weights.tree(arrays)))
+
+        return remembered_jit(init, ("start", self.fingerprint))(self.weights.first)
 
 
 def place(tree: Any, layout: PartitionSpec, mesh: Mesh) -> Any:
@@ -95,62 +148,61 @@ def place(tree: Any, layout: PartitionSpec, mesh: Mesh) -> Any:
 
 
 def _data_parallel(
-    function: Callable[[Any, Slab, Combine], Any], mesh: Mesh, donated: tuple[int, ...] = ()
+    function: Callable[[Any, Slab, Combine], Any], objective: Objective, mesh: Mesh, key: Any, **options: Any
 ) -> Callable[[Any, Slab], Any]:
-    jit = functools.partial(jax.jit, donate_argnums=donated, compiler_options=COMPILER_OPTIONS)
+    """Compile `function`, or find it compiled: another seed of the same recipe has the same `key`."""
+    key = key, objective.fingerprint, objective.independent_samples, mesh, *objective.options
+    jit = functools.partial(remembered_jit, key=key, compiler_options=objective.options, **options)
+
+    def whole(arrays: list[Array], slab: Slab) -> Any:
+        return function(arrays, slab, lambda total: total)
+
     if mesh.size == 1:
-        return jit(lambda arrays, slab: function(arrays, slab, lambda total: total))
-    sharded = jit(
-        jax.shard_map(
-            lambda arrays, slab: function(arrays, slab, lambda total: jax.lax.psum(total, "samples")),
-            mesh=mesh,
-            in_specs=(EVERYWHERE, SLAB_LAYOUT),
-            out_specs=EVERYWHERE,
-            check_vma=False,  # With it, each chunk's gradient would be summed over the devices on its own.
+        return jit(whole)
+    if objective.independent_samples:
+        program = jit(
+            jax.shard_map(
+                lambda arrays, slab: function(arrays, slab, lambda total: jax.lax.psum(total, "samples")),
+                mesh=mesh,
+                in_specs=(EVERYWHERE, SLAB_LAYOUT),
+                out_specs=EVERYWHERE,
+                check_vma=False,  # With it, the devices would sum each chunk's gradient on its own.
+            )
         )
-    )
-    return lambda arrays, slab: sharded(arrays, Slab(*map(place, slab, SLAB_LAYOUT, [mesh] * len(slab))))
+    else:  # The compiler shares the work out, and exchanges whatever the samples need of each other.
+        program = jit(whole, out_shardings=NamedSharding(mesh, EVERYWHERE))
+
+    def call(arrays: list[Array], slab: Slab) -> Any:
+        layout = [EVERYWHERE] * len(slab) if slab.weights.shape[1] % mesh.size else SLAB_LAYOUT
+        return program(arrays, Slab(*map(place, slab, layout, [mesh] * len(slab))))
+
+    return call
 
 
-def _remembered(build: Callable[..., Callable]) -> Callable[..., Callable]:
-    """So that another seed of the same recipe compiles nothing. A loss that holds arrays has no hash."""
-    cached = functools.lru_cache(maxsize=8)(build)
-
-    def program(*arguments: Any) -> Callable:
-        try:
-            hash(arguments)
-        except TypeError:
-            return build(*arguments)
-        return cached(*arguments)
-
-    return program
-
-
-@_remembered
-def trainer(outline: Outline, loss: Loss, optimizer: optax.GradientTransformation, mesh: Mesh) -> Callable:
-    """(arrays of model and optimiser state, slab) -> (new arrays, sum of losses). It uses up the old."""
+def trainer(objective: Objective, optimiser: Optimiser, mesh: Mesh) -> Callable:
+    """(weights and optimiser state, slab) -> (new arrays, sum of losses). It uses up the old."""
+    structure = jax.tree_util.treedef_tuple([objective.weights.structure, optimiser.structure])
 
     def train(arrays: list[Array], slab: Slab, over_devices: Combine) -> Any:
         def step(index: Array, carry: Any) -> Any:
-            model, optimizer_state = outline.filled(carry[0])
-            *state, value = training_step(
-                model, optimizer_state, slab.batch(index), loss, optimizer, over_devices
+            parameters, state = structure.unflatten(carry[0])
+            *new, value = training_step(
+                parameters, state, slab.batch(index), objective, optimiser.optax, over_devices
             )
-            return Outline.of(state)[1], carry[1] + value
+            return jax.tree.leaves(new), carry[1] + value
 
         return jax.lax.fori_loop(0, slab.batches, step, (arrays, jnp.zeros(())))
 
-    return _data_parallel(train, mesh, donated=(0,))
+    return _data_parallel(train, objective, mesh, optimiser.fingerprint, donate_argnums=0)
 
 
-@_remembered
-def scorer(outline: Outline, loss: Loss, mesh: Mesh) -> Callable:
-    """(arrays of the model, slab) -> sum of losses."""
+def scorer(objective: Objective, mesh: Mesh) -> Callable:
+    """(weights, slab) -> sum of losses."""
 
     def score(arrays: list[Array], slab: Slab, over_devices: Combine) -> Array:
         def step(index: Array, total: Array) -> Array:
-            return total + _weighted(outline.filled(arrays), loss, *slab.batch(index))
+            return total + _weighted(objective.weights.tree(arrays), objective, *slab.batch(index))
 
         return over_devices(jax.lax.fori_loop(0, slab.batches, step, jnp.zeros(())))
 
-    return _data_parallel(score, mesh)
+    return _data_parallel(score, objective, mesh, "score")

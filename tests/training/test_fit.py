@@ -4,7 +4,7 @@ import numpy as np
 import optax
 import pytest
 
-from neurop.errors import InputError, NumericalError
+from neurop.errors import InputError
 from neurop.models import FNO, PoleResidueLNO, Scaled
 from neurop.training import batches, fit, predict, random_symmetry, rollout, soap, training_step
 from neurop.training.losses import mean_squared_error
@@ -122,7 +122,7 @@ def test_rollout_takes_any_batch_axes_of_an_fno():
         ((INPUTS, TARGETS[:5]), None, InputError, "13 inputs and 5 targets"),
         ((INPUTS, TARGETS[:, 0]), None, InputError, r"shape \(1, 8\), but the targets are \(8,\)"),
         (INPUTS, None, InputError, "must be a pair"),
-        (DATA[0], (INPUTS, np.nan * TARGETS), NumericalError, "non-finite validation loss"),
+        (DATA[0], (INPUTS, np.nan * TARGETS), InputError, "validation targets are not finite in sample 0"),
     ],
 )
 def test_bad_data_is_named(training, validation, error, message):
