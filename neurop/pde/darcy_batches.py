@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from neurop.chunks import Chunks
 from neurop.pde import darcy_cg, darcy_direct, darcy_sparse
 from neurop.pde.darcy_operator import Interior, Nodes, peak
 
@@ -130,11 +131,8 @@ def _in_chunks(solve_chunk: Callable[[Array, Array], Array], on_cpu: bool, a: Ar
         if size == _LANES and -samples % (2 * _LANES) < _LANES:
             size *= 2  # Matrix products fill two registers at once, and this takes no more filler.
 
-    def split(field: Array) -> Array:
-        filler = jnp.broadcast_to(field[-1:], (-samples % size, *field.shape[1:]))
-        return jnp.concatenate([field, filler]).reshape(-1, size, *field.shape[1:])
-
-    return lax.collapse(lax.map(lambda chunk: solve_chunk(*chunk), (split(a), split(f))), 0, 2)[:samples]
+    pieces = tuple(map(Chunks(size, 1).split, (a, f)))
+    return lax.collapse(lax.map(lambda chunk: solve_chunk(*chunk), pieces), 0, 2)[:samples]
 
 
 def _solve_chunk(method: Method, dtype: Any, a: Fields, load: Interiors) -> Interiors:

@@ -38,6 +38,11 @@ def solve_heat(
     if not is_traced(states) and (bad := ~np.isfinite(states).all(axis=-1)).any():
         raise InputError(f"initial must be finite, but is not in {name_samples(bad)}")
     dtype = jnp.result_type(float)
+    if not is_traced(states):
+        # No later state is larger than the first. Below `tiny`, a device flushes values to zero.
+        sizes, limits = np.abs(states).max(axis=-1), np.finfo(dtype)
+        if (bad := (sizes > limits.max) | ((sizes > 0) & (sizes < limits.tiny))).any():
+            raise InputError(f"initial is outside the range of {dtype} in {name_samples(bad)}; change units")
     with jax.enable_x64():  # In float32, 1 + 2r loses the 1 on a fine grid.
         return _march(states, *rates.values(), steps=int(steps), dtype=dtype)
 

@@ -5,7 +5,7 @@ import pytest
 
 from neurop import pde
 from neurop.errors import InputError, NumericalError
-from neurop.pde import darcy_cg, darcy_direct, darcy_sparse, solve_darcy
+from neurop.pde import darcy_cg, darcy_sparse, solve_darcy
 from tests.oracles import sparse_solve
 
 
@@ -42,9 +42,8 @@ def test_matches_sparse_solve_on_a_fine_grid():
     assert_solves(solve_darcy(a), a)
 
 
-def test_nested_dissection_under_jit(monkeypatch):
-    monkeypatch.setattr(darcy_direct, "MAX_ROW", 0)
-    a = fields((25, 70), 1e4)
+def test_nested_dissection_under_jit():
+    a = fields((12, 35), 1e4)  # Neither side cuts into equal halves as it is.
     assert_solves(jax.jit(solve_darcy)(a), a)
 
 
@@ -64,8 +63,10 @@ def test_iterations_that_run_out_give_way_to_the_direct_solve(monkeypatch):
 @pytest.mark.parametrize(("samples", "side"), [(701, 12), (119, 40)])
 def test_a_batch_that_does_not_fill_its_chunks(samples, side):
     a = pde.smooth_coefficient(pde.smooth_expansions(0, samples), (side, side))
-    a[[0, samples // 2, -1], :5] *= 1e3
-    assert_solves(solve_darcy(a)[::7], a[::7])
+    planted = [0, samples // 2, samples - 1]
+    a[planted, :5] *= 1e3
+    checked = np.r_[planted, 1:samples:7, samples // 2 + 1, samples - 2]
+    assert_solves(solve_darcy(a)[checked], a[checked])
 
 
 @pytest.mark.parametrize(("unit", "f"), [(1e-12, 1e-20), (1e60, 1e50), (1e-60, -1e-70), (1.0, 0.0)])
@@ -111,11 +112,11 @@ def test_gradients_match_finite_differences():
 
 def test_a_large_batch_is_solved_in_chunks():
     def bytes_for(count):
-        program = jax.jit(solve_darcy).lower(jax.ShapeDtypeStruct((count, 64, 64), jnp.float32)).compile()
+        program = jax.jit(solve_darcy).lower(jax.ShapeDtypeStruct((count, 16, 16), jnp.float32)).compile()
         return program.memory_analysis().temp_size_in_bytes
 
     # Copies of the input and output remain; a direct factorisation would take 500 bytes a node.
-    assert bytes_for(4096) < 40 * 4096 * 64 * 64
+    assert bytes_for(65536) < 40 * 65536 * 16 * 16
 
 
 @pytest.mark.parametrize("value", [0, -1, np.nan, np.inf])

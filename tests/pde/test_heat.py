@@ -61,6 +61,8 @@ def test_negative_rate_is_nan_under_jit():
         ({"initial": np.ones(2)}, "at least 3 nodes"),
         ({"initial": [[0, 1, 2], [0, np.nan, 2]]}, "finite.*sample 1"),
         ({"initial": [[0, 1, 2], [0]]}, "not an array"),
+        ({"initial": [[0, 1, 2], [0, 1e39, 2]]}, "range of float32 in sample 1"),
+        ({"initial": [0, 1e-42, 0]}, "range of float32"),
         ({"alpha": -1}, "alpha must be"),
         ({"alpha": np.ones(2)}, "alpha must be one"),
         ({"dt": np.nan}, "dt must be"),
