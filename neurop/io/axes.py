@@ -1,6 +1,7 @@
 """Find what each axis of a file's arrays means. What the file states decides, and a tie is refused."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -126,7 +127,7 @@ class AxisSolver:
                 return False
             grid, placed = grid_axes(layout), lead.placed(layout)
             samples = layout[0] == "n" or "n" in placed or located(layout) if "n" in layout else "t" in placed
-            time = "t" not in layout or "t" in placed or layout[:2] == "nt"
+            time = "t" not in layout or "t" in placed or layout[:2] == "nt" or located(layout)
             return bool(grid) and time and samples and (located(layout) or "zyx"[-len(grid) :] in layout)
 
         def support(layout: str) -> tuple[int, bool]:
@@ -142,7 +143,12 @@ class AxisSolver:
             else:
                 dimensions = lead.rank - 1 if lead.rank <= 3 else min(ranks) - 1 if len(ranks) > 1 else count
         layouts = [layout for layout in layouts if dimensions in (None, len(grid_axes(layout)))]
-        return _best(layouts, lambda layout: (located(layout), grid_axes(layout) in layout))
+        layouts = _best(layouts, located)
+        if not lead.marks.get("t"):
+            layouts = _best(layouts, lambda layout: "t" not in layout or layout[:2] == "nt")
+        # Grid axes of one length cannot be told apart, and need not be: the most usual order stands for all.
+        layouts.sort(key=lambda layout: ("zyx" in layout, "yx" in layout))
+        return list({re.sub("[zy]", "x", layout): layout for layout in layouts}.values())
 
     def _beside(self, part: Part, layout: str, asked: list[str] | None) -> list[str]:
         """The layouts of another part that are most like the lead's, by names, order and lengths."""
@@ -221,7 +227,7 @@ class AxisSolver:
             doubtful = grid_axes("".join(lead.marks)) or (self.timed and size < _FEWEST_POINTS)
             if letter in grid and len(grid) > 1 and unstated and doubtful:
                 rest = str.maketrans(grid.replace(letter, "") + letter, "zyx"[1 - len(grid) :] + "c")
-                choices = f"{layout} or {layout.translate(rest)}"
+                choices = layout if "c" in layout else f"{layout} or {layout.translate(rest)}"
                 self._refuse(f"the axis of length {size} may be channels; choose --layout {choices}")
             extra = unstated and first.is_field and first.rank < lead.rank
             if letter == "c" and size > 1 and not self.timed and (extra or axis in (times or ())):

@@ -224,16 +224,17 @@ def _list_matlab(path: str, file: Any) -> Listing:
             for field in value.dtype.names:
                 yield from fields(struct[field], name + f"/{index}" * (value.size > 1) + f"/{field}")
 
-    variables, listing = scipy.io.whosmat(file), {}
+    variables = scipy.io.whosmat(file)
     if file.tell() > os.path.getsize(path):  # The listing has skipped to where the last variable should end.
         raise EOFError("it ends inside a variable")
+    listing: Listing = {}
     for name, shape, kind in variables:
         get = functools.partial(load, name)
         if kind == "struct":  # Its fields are known only once it is read.
             listing.update(fields(get(os.path.getsize(path)), name))
         else:
             listing[name] = functools.partial(open_array, get, shape, _MATLAB_TYPES.get(kind, object))
-    return dict(listing)
+    return listing
 
 
 def _list_torch(path: str, members: list[zipfile.ZipInfo]) -> Listing:

@@ -317,6 +317,7 @@ def test_a_single_run_needs_no_sample_axis(read, layout):
     [
         ((3, 8, 8), {"t": 8, "x": 8}, True, "ambiguous; choose --layout ntx or nxt", "nxt"),
         ((5, 3, 8), {"t": 5, "x": 8}, True, "choose --layout tyx or tcx|tnx", "tnx"),
+        ((3, 8, 12, 8), {"t": 8, "x": 12, "y": 8}, True, "ambiguous.*ntxy", "ntxy"),
         ((3, 8, 8, 5), {"t": 50}, True, "stored times do not fit", "nyxt"),
         ((3, 2, 8), {"x": 8}, False, "choose --layout nyx or ncx", "ncx"),
         ((3, 5, 8, 8), {"t": 5, "x": 8, "y": 8}, False, "channels or time", "ncyx"),
@@ -328,6 +329,14 @@ def test_two_readings_are_refused_with_the_option_that_works(read, shape, length
     with pytest.raises(InputError, match=cause):
         read(a, u, more=axes, trajectories=trajectories)
     assert read(a, u, more=axes, layout=cure).target_layout == cure
+
+
+def test_without_stored_times_the_grid_leaves_one_axis_for_time(read):
+    u = noise(3, 8, 5)
+    assert read(u, u, more={"x": np.arange(8) / 8}, trajectories=True).target_layout == "nxt"
+    u, axes = noise(3, 6, 8, 8), {"y": np.arange(6) / 6, "x": np.arange(8) / 8}
+    with pytest.raises(InputError, match="ambiguous"):
+        read(u, u, more=axes, trajectories=True)
 
 
 def test_a_models_layout_yields_only_to_the_file(read):
