@@ -335,8 +335,7 @@ def test_without_stored_times_the_grid_leaves_one_axis_for_time(read):
     u = noise(3, 8, 5)
     assert read(u, u, more={"x": np.arange(8) / 8}, trajectories=True).target_layout == "nxt"
     u, axes = noise(3, 6, 8, 8), {"y": np.arange(6) / 6, "x": np.arange(8) / 8}
-    with pytest.raises(InputError, match="ambiguous"):
-        read(u, u, more=axes, trajectories=True)
+    assert read(u, u, more=axes, trajectories=True).target_layout == "nyxt"
 
 
 def test_a_models_layout_yields_only_to_the_file(read):
