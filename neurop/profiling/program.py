@@ -1,5 +1,6 @@
 """Any function of any pytrees, as one compiled program over their arrays."""
 
+import itertools
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +11,10 @@ from typing import Any
 import equinox as eqx
 import jax
 from jax.extend.core import Jaxpr
+from jax.extend.mlir import ir
 
 from neurop.errors import InputError
+from neurop.profiling.scopes import Scopes
 from neurop.profiling.timer import Call
 
 
@@ -29,16 +32,19 @@ class FlatFunction:
 
     The function counts among the pytrees, so the weights of a module or of its method are arguments too.
     Arrays that it puts into its arguments, as a Flax NNX training step does, follow its result.
+    Each submodule runs inside a `jax.named_scope` of its path.
     """
 
     def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
         arrays, self._constants = eqx.partition((function, *arguments), eqx.is_array)
         self.arrays, self._structure = jax.tree.flatten(arrays)
         self.changes_arguments = False
+        self.scopes = Scopes()
 
     def __call__(self, *arrays: Any) -> tuple[jax.Array, ...]:
         function, *arguments = whole = self.filled(arrays)
-        outputs, self._output_constants = eqx.partition(function(*arguments), eqx.is_array)
+        with self.scopes.of_jax():
+            outputs, self._output_constants = eqx.partition(function(*arguments), eqx.is_array)
         leaves, self._output_structure = jax.tree.flatten(outputs)
         known = set(map(id, [*arrays, *leaves]))
         changed = [leaf for leaf in jax.tree.leaves(whole) if eqx.is_array(leaf) and id(leaf) not in known]
@@ -89,6 +95,42 @@ def quiet_donation() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def scopes_in_cache_key() -> Iterator[None]:
+    """Or JAX's cache on disk could give back the same work under other scopes."""
+    option = "jax_compilation_cache_include_metadata_in_key"
+    before = getattr(jax.config, option)
+    jax.config.update(option, True)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
+
+
+def _spell_out_scopes(module: Any) -> None:
+    """Put its callers' scopes into each operation's name, in a copy of its function for each call.
+
+    XLA does so itself, but JAX inlines the calls of an exported program first, and drops their names.
+    """
+    functions, numbers = ir.SymbolTable(module.operation), itertools.count()
+
+    def visit(parent: Any, prefix: str) -> None:
+        for operation in (each.operation for region in parent.regions for block in region for each in block):
+            location = operation.location
+            name = prefix + (location.name_str if isinstance(location, ir.NameLoc) else "")
+            if operation.name == "func.call":
+                callee = functions[operation.attributes["callee"].value].clone(ir.InsertionPoint(module.body))
+                callee.attributes["sym_name"] = symbol = ir.StringAttr.get(f"scoped{next(numbers)}")
+                operation.attributes["callee"] = ir.FlatSymbolRefAttr.get(symbol.value)
+                visit(callee, name + "/")
+            elif name != prefix:
+                operation.location = ir.Location.name(name)
+                visit(operation, prefix)
+
+    with module.context, ir.Location.unknown():
+        visit(functions["main"], "")
+
+
 @dataclass(frozen=True)
 class Compiled:
     call: Call
@@ -103,11 +145,12 @@ def compile_flat(function: Callable[..., Any], arrays: Sequence[Any], donated: S
     """Compile a function of arrays for the current device. The caller's arrays survive donation."""
     placed = jax.block_until_ready(jax.device_put(list(arrays), current_device()))
     start = time.perf_counter()
-    with quiet_donation():
+    with quiet_donation(), scopes_in_cache_key():
         # A new function each time, or JAX's caches would hide the cost of compiling.
-        executable = (
-            jax.jit(lambda *inputs: function(*inputs), donate_argnums=donated).lower(*placed).compile()
-        )
+        lowered = jax.jit(lambda *inputs: function(*inputs), donate_argnums=donated).lower(*placed)
+        if isinstance(getattr(function, "__self__", None), jax.export.Exported):
+            _spell_out_scopes(lowered.compiler_ir())
+        executable = lowered.compile()
     compile_seconds = time.perf_counter() - start
 
     def arguments() -> list[jax.Array]:
