@@ -1,66 +1,104 @@
-"""Measure the timing gate itself: false alarms, detection, the yardstick's noise and the start-up cost.
+"""Measure the timing gate itself: its false alarms, the slowdowns that it catches, and its start-up cost.
 
-    python tools/measure_gate.py [same] [slower] [yardstick] [startup]
+    python tools/measure_gate.py [PART]... [--trials N] [--load idle|busy]
 
-Each part runs real pytest processes on a scratch project, every second one beside a busy loop.
+The parts are jax, flax, torch, numpy, fine and startup; all run by default. The first four each try N harmless
+changes (20) and half as many slowdowns of 15%, idle and then beside a busy loop. `fine` tries slowdowns of 7%
+at a tolerance of 3%. Each trial is a test of its own in a scratch repository, run by a real pytest.
 """
 
+import argparse
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from xml.etree import ElementTree
 
-# STEPS = 12 is 20% more work than 10. Another SCALE changes the program but not its work.
-PROJECT = """
-import os
-import jax, jax.numpy as jnp, numpy as np, pytest
+# Each subject does STEPS equal pieces of work. Another SCALE changes the code but not the work.
+SUBJECTS = {
+    "jax": """
+import jax, jax.numpy as jnp
 
-STEPS, SCALE = int(os.environ["STEPS"]), float(os.environ["SCALE"])
-LAYERS = {
-    "dense": (lambda x: jnp.tanh(SCALE * x @ x), (256, 256)),
-    "fft": (lambda x: SCALE * jnp.fft.irfft2(jnp.fft.rfft2(x), x.shape[1:]), (32, 64, 64)),
-    "stencil": (lambda x: SCALE * (jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - x), (1024, 1024)),
-    "small": (lambda x: jnp.sin(SCALE * x), (4096,)),
+def subject(trial):
+    layer, shape = [
+        (lambda x: jnp.tanh(SCALE * x @ x), (192, 192)),
+        (lambda x: SCALE * jnp.fft.irfft2(jnp.fft.rfft2(x), x.shape[1:]), (8, 64, 64)),
+        (lambda x: jnp.sin(SCALE * (jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - x)), (256, 256)),
+    ][trial % 3]
+    steps = lambda x: jax.lax.fori_loop(0, STEPS, lambda _, y: layer(y), x)
+    return steps, jax.random.normal(jax.random.key(trial), shape)
+""",
+    "flax": """
+import jax, jax.numpy as jnp, optax
+from flax import nnx
+
+class Model(nnx.Module):
+    def __init__(self, rngs):
+        self.layer = nnx.Linear(128, 128, rngs=rngs)
+
+    def __call__(self, x):
+        return jax.lax.fori_loop(0, STEPS, lambda _, y: jnp.tanh(SCALE * self.layer(y)), x)
+
+@nnx.jit
+def step(model, optimizer, x):
+    loss, gradients = nnx.value_and_grad(lambda model: jnp.mean((model(x) - x) ** 2))(model)
+    optimizer.update(model, gradients)
+    return loss
+
+def subject(trial):
+    model = Model(nnx.Rngs(trial))
+    x = jax.random.normal(jax.random.key(trial), (128, 128))
+    return step, model, nnx.Optimizer(model, optax.adam(1e-3), wrt=nnx.Param), x
+""",
+    "torch": """
+import torch
+from neuralop.models import FNO
+
+@torch.no_grad()
+def rollout(model, x):
+    for _ in range(STEPS):
+        x = torch.tanh(SCALE * model(x))
+    return x
+
+def subject(trial):
+    torch.manual_seed(trial)
+    model = FNO(n_modes=(8, 8), in_channels=1, out_channels=1, hidden_channels=8, n_layers=2)
+    return rollout, model, torch.randn(2, 1, 16, 16)
+""",
+    "numpy": """
+import numpy as np
+
+def smooth(x):
+    for _ in range(STEPS):
+        x = np.tanh(SCALE * np.fft.irfft2(np.fft.rfft2(x)))
+    return x
+
+def subject(trial):
+    return smooth, np.random.default_rng(trial).normal(size=(128, 128))
+""",
 }
+TEST = """
+import pytest
+from model import subject
 
-def case(name):
-    layer, shape = LAYERS[name]
-    repeated = jax.jit(lambda x: jax.lax.fori_loop(0, STEPS, lambda _, y: layer(y), x))
-    return repeated, jax.random.normal(jax.random.key(0), shape)
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_program(timing_regression, name):
-    timing_regression(*case(name))
-
-@pytest.mark.parametrize("name", [*LAYERS, "long", "numpy"])
-def test_yardstick(timing_regression, name):
-    numpy = np.fft.rfft2, np.random.default_rng(0).normal(size=(512, 512))
-    long = case("dense")[0], jnp.ones((1024, 1024))
-    timing_regression(*({"numpy": numpy, "long": long}.get(name) or case(name)), host=True)
+@pytest.mark.parametrize("trial", range({trials}))
+def test_speed(timing_regression, trial):
+    timing_regression(*subject(trial), tolerance={tolerance})
 """
-PARTS = {  # test, processes, steps, scale
-    "same": ("test_program", 10, 10, 0.98),
-    "slower": ("test_program", 5, 12, 0.99),
-    "yardstick": ("test_yardstick", 8, 10, 0.99),
-}
 
 
-def pytest(folder: Path, *arguments: str, steps: int = 10, scale: float = 0.99) -> int:
-    variables = {**os.environ, "STEPS": str(steps), "SCALE": str(scale)}
+def pytest(folder, *arguments):
     command = [sys.executable, "-m", "pytest", "-q", *arguments]
-    return subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL).returncode
+    return subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL).returncode
 
 
 @contextlib.contextmanager
-def busy_core() -> Iterator[None]:
+def busy_core():
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
         try:
             yield
@@ -68,29 +106,50 @@ def busy_core() -> Iterator[None]:
             process.kill()
 
 
-def measure(folder: Path, part: str) -> None:
-    test, processes, steps, scale = PARTS[part]
-    (folder / "test_gate.py").write_text(PROJECT)
-    if pytest(folder, f"test_gate.py::{test}", "--neurop-update"):
+def measure(folder, part, trials, loads):
+    fine = part == "fine"
+    steps, slower, tolerance = (100, 107, 0.03) if fine else (20, 23, 0.1)
+
+    def write_model(steps, scale):
+        (folder / "model.py").write_text(
+            f"STEPS, SCALE = {steps}, {scale}\n{SUBJECTS['jax' if fine else part]}"
+        )
+
+    write_model(steps, 0.99)
+    (folder / "test_model.py").write_text(TEST.format(trials=trials, tolerance=tolerance))
+    (folder / ".gitignore").write_text("__pycache__\nreport\n")
+    git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    if pytest(folder, "--neurop-update"):
         sys.exit("could not write the baselines")
-    verdicts: dict[str, list[Any]] = {"idle": [], "busy": []}
-    for run in range(processes):
-        load = "idle" if run % 2 else "busy"
-        with busy_core() if load == "busy" else contextlib.nullcontext():
-            pytest(folder, f"test_gate.py::{test}", f"--neurop-report={run}", steps=steps, scale=scale)
-        verdicts[load] += json.loads((folder / str(run) / "report.json").read_text())["verdicts"]
-    for load, found in verdicts.items():
-        print(f"{part}, {load}: {dict(Counter(verdict['status'] for verdict in found))}")
-        for name in sorted({verdict["test"] for verdict in found}):
-            comparisons = [each["comparisons"][0] for each in found if each["test"] == name]
-            ratios, limit = [each["ratio"] for each in comparisons], comparisons[0]["limit"]
-            print(f"  {name:42} {min(ratios):.3f} to {max(ratios):.3f} (limit {limit})", flush=True)
+    subprocess.run([*git, "add", "."], check=True)
+    subprocess.run([*git, "commit", "-qm", "Baselines"], check=True)
+    for load in ["idle"] if fine else loads:
+        for change, count in (steps, trials // 2 if fine else trials), (slower, trials // 2):
+            write_model(change, 0.9 + change / 2000)
+            tests = [f"test_model.py::test_speed[{trial}]" for trial in range(count)]
+            with busy_core() if load == "busy" else contextlib.nullcontext():
+                pytest(folder, *tests, "--neurop-report=report", "--junitxml=report/junit.xml")
+            print(
+                f"{part}, {load}, {change / steps - 1:.0%} more work: {summary(folder / 'report')}",
+                flush=True,
+            )
 
 
-def startup(folder: Path) -> None:
+def summary(report):
+    verdicts = json.loads((report / "report.json").read_text())["verdicts"]
+    ratios = [verdict["comparisons"][0]["ratio"] for verdict in verdicts]
+    seconds = [float(case.get("time")) for case in ElementTree.parse(report / "junit.xml").iter("testcase")]
+    return (
+        f"{dict(Counter(verdict['status'] for verdict in verdicts))}; ratios {min(ratios):.3f} to "
+        f"{max(ratios):.3f}; {statistics.median(seconds):.1f} s a verdict, at most {max(seconds):.1f}"
+    )
+
+
+def startup(folder):
     (folder / "test_other.py").write_text("def test_nothing(): pass")
 
-    def seconds(*options: str) -> float:
+    def seconds(*options):
         start = time.perf_counter()
         if pytest(folder, *options):
             sys.exit("the unrelated test failed")
@@ -102,9 +161,19 @@ def startup(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    known = [*PARTS, "startup"]
-    if not set(sys.argv[1:]) <= set(known):
+    known = [*SUBJECTS, "fine", "startup"]
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--load", choices=("idle", "busy"))
+    options = parser.parse_args()
+    if not set(options.parts) <= set(known) or options.trials < 2:
         sys.exit(__doc__)
-    for part in sys.argv[1:] or known:
+    for part in options.parts or known:
         with tempfile.TemporaryDirectory() as scratch:
-            startup(Path(scratch)) if part == "startup" else measure(Path(scratch), part)
+            if part == "startup":
+                startup(Path(scratch))
+            else:
+                measure(
+                    Path(scratch), part, options.trials, [options.load] if options.load else ["idle", "busy"]
+                )

@@ -147,7 +147,7 @@ class AccuracyGate(Gate):
             raise history.no_reference("the code has not changed, so the machine, libraries or chance have")
         deadline = time.perf_counter() + max(LEAST_SECONDS, PATIENCE * self.seconds)
         comparisons = self.verdict.comparisons
-        with pair(self.item, self.name, checkout) as sides:
+        with pair(self.item, self.name, checkout, []) as sides:
             # Otherwise the further seeds would water down a loss that comes from a library or from data.
             again = sides[1].ask("score", comparisons[0].seeds[:1])
             for each in comparisons:

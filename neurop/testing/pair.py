@@ -23,7 +23,9 @@ LOG_LINES = 25
 class Process:
     """Our end of `neurop.testing.side`. Without a checkout it runs the working tree."""
 
-    def __init__(self, item: pytest.Item, gate: str, scratch: Path, checkout: Checkout | None) -> None:
+    def __init__(
+        self, item: pytest.Item, gate: str, cores: list[int], scratch: Path, checkout: Checkout | None
+    ) -> None:
         self.label = f"at {checkout.commit[:7]}" if checkout else "in a process of its own"
         invocation = item.config.invocation_params
         folder, file, path = invocation.dir, item.path, [Path(entry).absolute() for entry in sys.path]
@@ -38,11 +40,12 @@ class Process:
         variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Three processes share the GPU.
         scratch.mkdir()
         self._log = scratch / "log"
-        command = [sys.executable, "-P", "-m", "neurop.testing.side", scratch, gate, file, name_in_file(item)]
+        command = [sys.executable, "-P", "-m", "neurop.testing.side"]
+        command += map(str, [cores, scratch, gate, file, name_in_file(item), *words])
         with self._log.open("wb") as log:
             # In a group of its own, a paused process ends when ours is killed.
             self._process: Any = subprocess.Popen(
-                [*map(str, command), *words],
+                command,
                 cwd=folder,
                 env=variables,
                 stdin=subprocess.PIPE,
@@ -90,12 +93,14 @@ class Process:
 
 
 @contextlib.contextmanager
-def pair(item: pytest.Item, gate: str, checkout: Checkout) -> Iterator[tuple[Process, Process]]:
-    """(new, old), both waiting at the test's gate. The old one must prove what it ran."""
+def pair(
+    item: pytest.Item, gate: str, checkout: Checkout, cores: list[int]
+) -> Iterator[tuple[Process, Process]]:
+    """(new, old), waiting at the test's gate, on the given cores or any. The old one must prove what it ran."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        Process(item, gate, Path(scratch, "new"), None) as new,
-        Process(item, gate, Path(scratch, "old"), checkout) as old,
+        Process(item, gate, cores, Path(scratch, "new"), None) as new,
+        Process(item, gate, cores, Path(scratch, "old"), checkout) as old,
     ):
         together((new, old), "ready")
         yield new, old

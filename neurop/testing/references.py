@@ -1,6 +1,7 @@
 """What a timing is compared with: a stored program in this process, or a commit in another."""
 
 import contextlib
+import os
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
+import psutil
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
@@ -22,8 +24,9 @@ from neurop.testing.store import GateError
 from neurop.testing.subject import Subject
 
 PROGRAM_SECONDS = (0.7, 1.0, 2.0, 4.0, 8.0)
-PAIR_SECONDS = (1.5, 2.0, 3.0, 4.0, 4.0, 4.0)
+PAIR_SECONDS = (2.5, 3.0, 4.0, 4.0, 4.0, 4.0)
 TURN_SECONDS = 0.01
+LOOK_SECONDS = 0.15
 
 
 class Attempt(NamedTuple):
@@ -63,7 +66,9 @@ class Commit:
 
     def attempts(self) -> Iterator[Attempt]:
         for seconds in PAIR_SECONDS:
-            with pair(self.item, "timing", self.checkout) as sides:
+            if cores := _free_cores():
+                self.name = f"commit {self.checkout.commit[:7]}, on the {len(cores)} least busy core(s)"
+            with pair(self.item, "timing", self.checkout, cores) as sides:
                 new, old = (side.ask("start") for side in sides)
                 check_workload(old["workload"], new["workload"])
                 times = _in_turn(_Turn(sides[0]), _Turn(sides[1]), seconds)
@@ -78,6 +83,21 @@ class _Turn(Call):
 
     def timed(self) -> tuple[float, None]:
         return self.function(), None
+
+
+def _free_cores() -> list[int]:
+    """As many cores as other processes leave idle, or none if they leave all.
+
+    Threads that share a core wait for each other at random: PyTorch's times then scatter by 2x.
+    """
+    if not hasattr(os, "sched_getaffinity"):
+        return []
+    own = time.process_time()
+    load = psutil.cpu_percent(LOOK_SECONDS, percpu=True)
+    own = (time.process_time() - own) / LOOK_SECONDS
+    busy = {core: load[core] / 100 for core in os.sched_getaffinity(0) if core < len(load)}
+    taken = round(sum(busy.values()) - own)
+    return sorted(busy, key=busy.__getitem__)[: max(1, len(busy) - taken)] if taken > 0 else []
 
 
 def _in_turn(new: Call, old: Call, seconds: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """One side of a comparison with a commit: a pytest that runs one test up to its gate, then answers calls.
 
-    python -m neurop.testing.side SCRATCH GATE FILE TEST [PYTEST ARGUMENT]...
+    python -m neurop.testing.side CORES SCRATCH GATE FILE TEST [PYTEST ARGUMENT]...
 
 Each call and each answer is a line of JSON. JAX is not imported here: a conftest may have to come first.
 """
@@ -71,5 +71,7 @@ def loaded_modules() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    side = Side(*sys.argv[1:5])
-    sys.exit(pytest.main([*sys.argv[5:], "-o", f"cache_dir={side.scratch}/cache"], plugins=[side]))
+    if cores := json.loads(sys.argv[1]):
+        os.sched_setaffinity(0, cores)  # Before any library sizes its pool of threads.
+    side = Side(*sys.argv[2:6])
+    sys.exit(pytest.main([*sys.argv[6:], "-o", f"cache_dir={side.scratch}/cache"], plugins=[side]))
