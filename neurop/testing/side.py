@@ -5,6 +5,7 @@
 Each call and each answer is a line of JSON. JAX is not imported here: a conftest may have to come first.
 """
 
+import gc
 import json
 import os
 import sys
@@ -45,6 +46,7 @@ class Side:
 
     def serve(self, **functions: Callable[..., Any]) -> NoReturn:
         functions |= {"ready": lambda: None, "modules": loaded_modules}
+        gc.freeze()  # Going through all that PyTorch imports would take a second at the exit alone.
         with self._calls, self._answers:
             for line in self._calls:
                 name, *arguments = json.loads(line)
