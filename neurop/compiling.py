@@ -86,10 +86,11 @@ class Fingerprint(NamedTuple):
 
     digest: str
     callbacks: tuple[Any, ...]
+    primitives: frozenset[str]
 
 
 def fingerprint(program: ClosedJaxpr) -> Fingerprint:
-    digest, callbacks = hashlib.sha256(), []
+    digest, callbacks, primitives = hashlib.sha256(), [], set()
 
     def add(value: Any) -> None:
         if isinstance(value, ClosedJaxpr):
@@ -122,6 +123,7 @@ def fingerprint(program: ClosedJaxpr) -> Fingerprint:
         add_variables([*jaxpr.constvars, *jaxpr.invars])
         for equation in jaxpr.eqns:
             digest.update(equation.primitive.name.encode())
+            primitives.add(equation.primitive.name)
             for name, value in sorted(equation.params.items()):
                 if name == "callback":
                     callbacks.append(value)
@@ -131,7 +133,7 @@ def fingerprint(program: ClosedJaxpr) -> Fingerprint:
         add_variables(jaxpr.outvars)
 
     add(program)
-    return Fingerprint(digest.hexdigest()[:16], tuple(callbacks))
+    return Fingerprint(digest.hexdigest()[:16], tuple(callbacks), frozenset(primitives))
 
 
 # Parameters of an equation that do not change its values.

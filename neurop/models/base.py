@@ -45,6 +45,11 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...], scale: float) -> Array:
     return jax.device_put(scale * draws[:size].reshape(shape))
 
 
+def copied(model: Any) -> Any:
+    """For use in a loop or under `vmap`, where a Flax NNX model may change only a copy of itself."""
+    return jax.tree.map(lambda leaf: leaf, model)
+
+
 def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels: int, axes: int) -> Array:
     """Apply a function of (sample, channel, *grid) to a field with any number of batch axes."""
     field = jnp.asarray(native(field))

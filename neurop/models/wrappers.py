@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from neurop.compiling import wrapper_jit
+from neurop.compiling import is_ours, wrapper_jit
 from neurop.errors import InputError
-from neurop.models.base import Module, over_samples
+from neurop.models.base import Module, copied, over_samples
 from neurop.models.offsets import Offset
 
 Model = Callable[[Array], Array]
@@ -110,7 +110,11 @@ class Symmetrised(Module):
         field = jnp.asarray(field)
         if len(set(field.shape[-self.dimensions :])) > 1:
             raise InputError(f"swapping axes needs equally many points on each, got shape {field.shape}")
-        results = jax.lax.map(self.model, jnp.stack([move.apply(field) for move in moves]))
+        moved = jnp.stack([move.apply(field) for move in moves])
+        if is_ours(self):
+            results = jax.lax.map(self.model, moved)
+        else:  # A user's may hold convolutions, which are slow in a loop on a CPU.
+            results = jax.vmap(lambda each: copied(self.model)(each))(moved)
         return jnp.mean(
             jnp.stack([move.undo(result) for move, result in zip(moves, results, strict=True)]), 0
         )

@@ -56,17 +56,21 @@ class Batches:
             raise InputError(f"the {name} data has {self.samples} inputs and {len(self.targets)} targets")
         self.batch_size = min(batch_size, self.samples)
         self.points = max(part.size for part in self.take(np.zeros(1, int)))
-        count, left = divmod(self.samples, self.batch_size)
-        if devices:
-            self.layout = self._lay_out(0, count + bool(left), math.ceil(self.batch_size / devices) * devices)
-        else:
-            self.layout = self._lay_out(0, count, self.batch_size) + (
-                self._lay_out(count, 1, left) if left else []
-            )
+        self.devices = devices
+        self.lay_out(SLAB_POINTS)
 
-    def _lay_out(self, first: int, count: int, slots: int) -> list[tuple[np.ndarray, np.ndarray, np.int32]]:
+    def lay_out(self, slab_points: int) -> None:
+        """Group the batches into slabs of about this many values, and at least one batch."""
+        count, left = divmod(self.samples, self.batch_size)
+        if self.devices:
+            runs = [(0, count + bool(left), math.ceil(self.batch_size / self.devices) * self.devices)]
+        else:
+            runs = [(0, count, self.batch_size), (count, 1, left)]
+        self.layout = [slab for run in runs if run[-1] for slab in self._slabs_of(*run, slab_points)]
+
+    def _slabs_of(self, first: int, count: int, slots: int, slab_points: int) -> list[tuple[Any, Any, Any]]:
         """For each slab: each slot's position in the epoch, its weight, and the batches to run."""
-        size = math.ceil(count / math.ceil(count * slots * self.points / SLAB_POINTS))
+        size = math.ceil(count / math.ceil(count * slots * self.points / slab_points))
         layout = []
         for start in range(0, count, size):
             batch, slot = np.ogrid[first + start : first + start + size, :slots]

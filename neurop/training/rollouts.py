@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from neurop.compiling import native, prepared
 from neurop.errors import InputError
-from neurop.models.base import over_samples
+from neurop.models.base import copied, over_samples
 from neurop.models.offsets import Offset
 from neurop.models.transform import along
 from neurop.models.wrappers import centred
@@ -40,11 +40,6 @@ class Feedback:
             interior = np.pad(np.ones([n - 2 for n in initial.shape[2:]], bool), 1)
             prediction = jnp.where(interior[None, None], prediction, initial)
         return prediction
-
-
-def _copy(model: Any) -> Any:
-    """For use inside a loop. A Flax NNX model changes itself when it is called, which only a copy may."""
-    return jax.tree.map(lambda leaf: leaf, model)
 
 
 def _scan_steps(step: Callable, initial: Array, each: Array | None, steps: int) -> Array:
@@ -80,7 +75,7 @@ def rollout(
 def _rollout(model: Any, initial: Array, steps: int, feedback: Feedback) -> Array:
     def forecast(start: Array) -> Array:
         def step(state: Array, _: None) -> tuple[Array, Array]:
-            prediction = _copy(model)(state)
+            prediction = copied(model)(state)
             check_shapes(prediction, state)
             state = feedback(prediction, start)
             return state, state
@@ -121,7 +116,7 @@ class RolloutLoss:
         scale = along(np.array(own_scale if self.scale is None else self.scale), 1, initial)
 
         def step(state: Array, target: Array) -> tuple[Array, Array]:
-            prediction = _copy(model)(state)
+            prediction = copied(model)(state)
             state = feedback(prediction, initial)
             loss = mean_square(difference(prediction if self.score_raw else state, target) / scale)
             state = jax.lax.stop_gradient(state) if self.cut_gradient else state

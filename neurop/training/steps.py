@@ -111,9 +111,19 @@ class Objective:
         # A user's rule for a derivative shows only in the gradient.
         function = jax.value_and_grad(total) if differentiated and not is_ours(code) else total
         self.fingerprint, _ = traced(function, (weights.shapes, *data.shapes()), (weights.outline, loss))
+        # On a CPU, XLA runs a convolution several times slower inside a loop, over batches or over chunks.
+        self.loops = "conv_general_dilated" not in self.fingerprint.primitives
+        if not self.loops:
+            self.independent_samples = False
+            data.lay_out(slab_points=1)
 
     def __call__(self, parameters: Any, inputs: Array, targets: Array) -> Array:
         return self.loss(self.weights.model(jax.tree.leaves(parameters)), inputs, targets)
+
+    def over_batches(self, step: Callable[[Any, Any], Any], slab: Slab, start: Any) -> Any:
+        if self.loops:
+            return jax.lax.fori_loop(0, slab.batches, step, start)
+        return jax.tree.map(functools.partial(jnp.where, slab.batches > 0), step(0, start), start)
 
 
 class Optimiser:
@@ -191,7 +201,7 @@ def trainer(objective: Objective, optimiser: Optimiser, mesh: Mesh) -> Callable:
             )
             return jax.tree.leaves(new), carry[1] + value
 
-        return jax.lax.fori_loop(0, slab.batches, step, (arrays, jnp.zeros(())))
+        return objective.over_batches(step, slab, (arrays, jnp.zeros(())))
 
     return _data_parallel(train, objective, mesh, optimiser.fingerprint, donate_argnums=0)
 
@@ -203,6 +213,6 @@ def scorer(objective: Objective, mesh: Mesh) -> Callable:
         def step(index: Array, total: Array) -> Array:
             return total + _weighted(objective.weights.tree(arrays), objective, *slab.batch(index))
 
-        return over_devices(jax.lax.fori_loop(0, slab.batches, step, jnp.zeros(())))
+        return over_devices(objective.over_batches(step, slab, jnp.zeros(())))
 
     return _data_parallel(score, objective, mesh, "score")

@@ -20,6 +20,7 @@ SGD = optax.sgd(0.1)
 
 class Gain(eqx.Module):
     gain: jax.Array
+    independent_samples = True
 
     def __call__(self, field):
         return self.gain * field
@@ -103,6 +104,19 @@ def test_soap_solves_an_ill_conditioned_problem_that_adam_does_not():
         for optimizer in (soap(rate), optax.adam(rate))
     ]
     assert distances[0] < 1e-3 < 0.3 < distances[1]
+
+
+@given(decay=st.sampled_from([0.03, 0.5]), seed=st.integers(0, 1000))
+def test_soap_decays_weights_apart_from_the_gradient(decay, seed):
+    weight, gradient = normal(2, 3, 4, seed=seed)
+    with_decay, without = (soap_update(each, weight, gradient) for each in (decay, 0.0))
+    np.testing.assert_allclose(with_decay - without, -0.1 * decay * weight, atol=1e-7)
+
+
+@jax.jit(static_argnums=0)
+def soap_update(decay, weight, gradient):
+    optimizer = soap(0.1, weight_decay=decay)
+    return optimizer.update(gradient, optimizer.init(weight), weight)[0]
 
 
 def test_augmentation_moves_input_and_target_alike():

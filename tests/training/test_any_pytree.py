@@ -79,7 +79,17 @@ class Declared(Gain):
     independent_samples = True
 
 
-@pytest.mark.parametrize(("kind", "loss"), [(Centred, mean_squared_error), (Declared, spread_loss)])
+class Convolved(Centred):
+    """It takes the path without loops."""
+
+    def __call__(self, field):
+        return jax.lax.conv(super().__call__(field), jnp.ones((1, 1, 1)), (1,), "SAME")
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [(Centred, mean_squared_error), (Convolved, mean_squared_error), (Declared, spread_loss)],
+)
 def test_what_mixes_samples_gets_exactly_its_batches(kind, loss, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_POINTS", 8)
     monkeypatch.setattr(batches, "SLAB_POINTS", 48)
@@ -292,3 +302,4 @@ def test_other_libraries_models_train_resume_save_and_roll_out(build, tmp_path):
     io.save(tmp_path / "model.npz", result.model)
     states = rollout(io.load(tmp_path, like=build(1)), data[0], 5)
     assert distance(states[:, 1], predict(result.model, data[0])) < 1e-5
+    assert distance(Symmetrised(result.model, 1)(data[0]), data[1]) < 0.5

@@ -1,3 +1,6 @@
+import itertools
+from types import SimpleNamespace
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -103,6 +106,16 @@ def test_a_terminal_gets_a_progress_bar(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     fit(MODEL, DATA[0], epochs=3)
     assert "3/3" in capsys.readouterr().err
+
+
+def test_a_pipe_gets_a_line_now_and_then(monkeypatch, capsys):
+    clock = itertools.count(step=4)
+    monkeypatch.setattr("neurop.training.progress.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    losses = fit(MODEL, DATA[0], epochs=7).history["loss"]
+    assert capsys.readouterr().err.splitlines() == [
+        f"epoch 3/7: loss {losses[2]:.3e}, 16 s left",
+        f"epoch 6/7: loss {losses[5]:.3e}, 4 s left",
+    ]
 
 
 def test_a_loss_must_give_one_value_for_each_sample():

@@ -4,6 +4,7 @@ import json
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 devices, *cluster = sys.argv[1:]
@@ -31,4 +32,15 @@ result = fit(
     augment=random_symmetry,
 )
 numbers = [*result.history["loss"], *result.history["validation"], float(np.abs(result.model(inputs)).sum())]
+# A loss that mixes the samples, in batches that the devices can share and a last one that they cannot.
+mixed = fit(
+    jnp.ones(8),
+    (inputs[:17], targets[:17]),
+    epochs=3,
+    batch_size=12,
+    loss=lambda gain, x, y: jnp.mean(
+        (gain[None, None] * (x - x.mean(0, keepdims=True)) - y) ** 2, axis=(1, 2)
+    ),
+)
+numbers += [*mixed.history["loss"], *mixed.model.tolist()]
 print(json.dumps({"devices": jax.device_count(), "numbers": numbers}))
