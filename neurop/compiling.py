@@ -71,7 +71,8 @@ def any_byte_order(method: Callable) -> Any:
 
 def wrapper_jit(method: Callable[[Any, Any], Any]) -> Any:
     """`eqx.filter_jit` for a method of a model that may hold a user's."""
-    ours, theirs = eqx.filter_jit(method), eqx.filter_jit(method, compiler_options=SAFE_OPTIONS)
+    jit: Any = eqx.filter_jit  # Its annotations lack the options that it passes on.
+    ours, theirs = jit(method), jit(method, compiler_options=SAFE_OPTIONS)
 
     @functools.wraps(method)
     def call(self: Any, field: Any) -> Any:
@@ -178,7 +179,8 @@ def traced(function: Callable, arguments: tuple[Any, ...], made_of: Any) -> tupl
     return slot[0]
 
 
-def _contents(thing: Any) -> Hashable:
+def _contents(thing: Any) -> Any:
+    """A key that is equal for things of ours with equal values."""
     if eqx.is_array(thing):
         return thing.shape, thing.dtype, np.asarray(thing).tobytes()
     if inside := tuple(parts(thing) or ()):

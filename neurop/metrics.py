@@ -198,9 +198,9 @@ def _norm(fields: np.ndarray, grid: GridKind) -> np.ndarray:
 
 def _centred(fields: np.ndarray, grid: GridKind) -> np.ndarray:
     """Without their mean. Taking one value off first makes a constant field exactly zero."""
-    axes = fields.ndim - 2
-    fields = fields - fields[(..., *[slice(1)] * axes)]
-    return fields - _mean(fields, grid)[(..., *[None] * axes)]
+    axes = tuple(range(2, fields.ndim))
+    fields = fields - np.expand_dims(fields.reshape(*fields.shape[:2], -1)[..., 0], axes)
+    return fields - np.expand_dims(_mean(fields, grid), axes)
 
 
 def _spectral_norms(fields: np.ndarray, grid: GridKind) -> np.ndarray:
@@ -230,4 +230,5 @@ def _spectral_norms(fields: np.ndarray, grid: GridKind) -> np.ndarray:
     band = np.searchsorted(list(BANDS.values()), wavenumber)
     for index, name in enumerate(list(BANDS)[: band.max() + 1]):
         squares[name] = energy(band == index) + (0 if index else mean)
-    return np.rec.fromarrays([peaks * np.sqrt(square) for square in squares.values()], names=list(squares))
+    norms = [peaks * np.sqrt(square) for square in squares.values()]
+    return np.rec.fromarrays(norms, dtype=[(name, float) for name in squares])

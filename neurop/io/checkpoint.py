@@ -142,7 +142,7 @@ def read_tree(path: PathLike, like: Any) -> Any:
                 )
             values = np.asarray(stored, NARROW_FLOATS.get(narrow.get(name), stored.dtype.newbyteorder("=")))
             if is_key:
-                leaves[name] = jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf))
+                leaves[name] = jax.random.wrap_key_data(jnp.asarray(values), impl=jax.random.key_impl(leaf))
             else:  # A network's NumPy arrays may be tables that it needs on the host.
                 leaves[name] = values if isinstance(leaf, np.ndarray | np.generic) else jax.device_put(values)
         if unused := set(arrays) - {"header", *wanted}:
@@ -203,7 +203,8 @@ def _describe(model: Any) -> dict[str, Any]:
             return own
         description["activation"] = names[0]
     # A model in which the user has replaced a part is no longer what its arguments say.
-    return description if jax.tree.structure(_rebuild(description)) == jax.tree.structure(model) else own
+    expected: Any = jax.tree.structure(_rebuild(description))
+    return description if expected == jax.tree.structure(model) else own
 
 
 def _rebuild(description: dict[str, Any], network: Any = None) -> Any:

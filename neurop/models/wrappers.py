@@ -168,7 +168,8 @@ def symmetries(dimensions: int) -> list[Symmetry]:
 
 def _statistics(fields: np.ndarray) -> tuple[list[float], list[float]]:
     """Each channel's mean and standard deviation; the latter is exactly 0 for a constant channel."""
-    means, deviations = [], []
+    means: list[float] = []
+    deviations = []
     for channel in np.moveaxis(fields, 1, 0):
         mean = channel.mean(dtype=np.float64)
         pieces = np.array_split(channel, 1 + channel.size // 2**22)  # Bounds the float64 temporaries.

@@ -73,8 +73,10 @@ def _factorise(operator: Operator) -> Callable[[Interior], Interior]:
         nodes = level.corners[:, None] + front[None]
         apart = (jnp.asarray(front)[None] - level.cut[:, None])[None, None]
         entries = _take(diagonals, nodes[:, :size], 1)
-        top = sum(jnp.where(apart == step, entries[..., k, None], 0) for k, step in enumerate((0, *steps)))
-        around = 0.0
+        top: Any = sum(
+            jnp.where(apart == step, entries[..., k, None], 0) for k, step in enumerate((0, *steps))
+        )
+        around: Any = 0.0
         if below is not None:
             for half, corner in zip(jnp.split(below[0], 2, axis=1), (0, level.second_half), strict=True):
                 places = _places(front, below[1] + corner)
@@ -107,7 +109,8 @@ def _halvable(side: int) -> int:
 def _dissect(height: int, width: int, real: np.ndarray) -> list[_Level]:
     """The levels, from the smallest boxes up."""
     numbers = np.arange(real.size).reshape(height + 2, width + 2)
-    levels, corners = [], np.zeros(1, int)
+    levels: list[_Level] = []
+    corners = np.zeros(1, int)
     while True:
         box = numbers[: height + 2, : width + 2]
         ring = np.concatenate([box[0, 1:-1], box[-1, 1:-1], box[1:-1, 0], box[1:-1, -1]])

@@ -47,7 +47,7 @@ class State:
 
     def tree(self) -> dict[str, Any]:
         last, best = (eqx.combine(self.form.tree(each), self.form.rest) for each in (self.weights, self.best))
-        optimizer_state = self.optimiser_structure.unflatten(self.arrays[len(self.best) :])
+        optimizer_state = jax.tree.unflatten(self.optimiser_structure, self.arrays[len(self.best) :])
         return {"last": last, "optimizer": optimizer_state, "best": best}
 
     def read(self, path: PathLike) -> None:

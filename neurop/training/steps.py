@@ -87,7 +87,7 @@ class Weights:
         self.outline = self.rest, self.tree(self.shapes), self.dtypes
 
     def tree(self, arrays: list[Any]) -> Any:
-        return self.structure.unflatten(arrays)
+        return jax.tree.unflatten(self.structure, arrays)
 
     def narrowed(self, arrays: list[Any]) -> list[Any]:
         return [array.astype(dtype) for array, dtype in zip(arrays, self.dtypes, strict=True)]
@@ -162,7 +162,7 @@ def _data_parallel(
 ) -> Callable[[Any, Slab], Any]:
     """Compile `function`, or find it compiled: another seed of the same recipe has the same `key`."""
     key = key, objective.fingerprint, objective.independent_samples, mesh, *objective.options
-    jit = functools.partial(remembered_jit, key=key, compiler_options=objective.options, **options)
+    jit: Any = functools.partial(remembered_jit, key=key, compiler_options=objective.options, **options)
 
     def whole(arrays: list[Array], slab: Slab) -> Any:
         return function(arrays, slab, lambda total: total)
@@ -195,7 +195,7 @@ def trainer(objective: Objective, optimiser: Optimiser, mesh: Mesh) -> Callable:
 
     def train(arrays: list[Array], slab: Slab, over_devices: Combine) -> Any:
         def step(index: Array, carry: Any) -> Any:
-            parameters, state = structure.unflatten(carry[0])
+            parameters, state = jax.tree.unflatten(structure, carry[0])
             *new, value = training_step(
                 parameters, state, slab.batch(index), objective, optimiser.optax, over_devices
             )
