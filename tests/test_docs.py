@@ -1,3 +1,4 @@
+import csv
 import re
 import shlex
 from pathlib import Path
@@ -24,6 +25,22 @@ def test_the_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert blocks(ROOT / name, "python")
     exec("".join(blocks(ROOT / name, "python")), {})
+
+
+def test_the_page_on_ones_own_architecture_runs(neurop, monkeypatch):
+    pytest.importorskip("pdequinox")
+    pytest.importorskip("torch")
+    page = ROOT / "docs/your-architecture.md"
+    exec("".join(blocks(page, "python")), {})
+
+    monkeypatch.syspath_prepend(".")
+    Path("networks.py").write_text(blocks(page, "python")[0])
+    quick = "epochs=1 optimizer=adamw symmetries=none training_samples=8 validation_samples=8 test_samples=8"
+    line = blocks(page, "sh")[0].removeprefix("neurop ")
+    status, _, error = neurop(f"{line} --seeds 1 --processes 1", *(f"--set={each}" for each in quick.split()))
+    assert status == 0, error
+    for row in csv.DictReader(Path("runs/bench/bench.csv").read_text().splitlines()):
+        assert (row["diverged"], f"{int(row['parameters']):,}" in page.read_text()) == ("0", True)
 
 
 def test_every_command_in_the_docs_parses():

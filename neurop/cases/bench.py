@@ -14,6 +14,7 @@ from neurop.cases.architectures import Model, name_of
 from neurop.cases.case import Case
 from neurop.cases.catalogue import recipe
 from neurop.cases.folders import output_folder
+from neurop.cases.runs import finite_or_null
 from neurop.cases.sweeps import Job, check_runs, run_jobs
 from neurop.errors import InputError, NumericalError
 from neurop.files import PathLike, file_digest, write_json
@@ -70,9 +71,8 @@ def run_bench(
         for count, (index, done) in enumerate(run_jobs(jobs, processes), start=1):
             (name, model), seed, key = missing[index]
             progress("\n  ".join([f"{count} of {len(jobs)}: {name}, {model}, seed {seed}", *done.notes]))
-            metrics = {k: v if math.isfinite(v) else None for k, v in done.metrics.items()}
             runs[key] = {"case": name, "model": model, "seed": seed, "settings": jobs[index].case.settings()}
-            runs[key] |= {"metrics": metrics, "notes": done.notes}
+            runs[key] |= {"metrics": finite_or_null(done.metrics), "notes": done.notes}
             write_json(output.progress / RUNS_FILE, runs)
             states[index].unlink(missing_ok=True)
         entries = [_entry(*pair, chosen[pair], [runs[key] for key in keys[pair].values()]) for pair in chosen]

@@ -104,6 +104,12 @@ class Result:
                 metrics.setdefault("transfer_mean", scores.metrics["transfer_mean"])
         return metrics
 
+    def predictions(self, part: str) -> dict[str, np.ndarray]:
+        """Of "validation", "test" or "transfer", by each model that could give one."""
+        return {
+            name: each.predictions[part] for name, each in self.scores.items() if part in each.predictions
+        }
+
 
 def run(
     case: Case, seed: int, checkpoint: Checkpoint | None = None, fits: Mapping[str, FitResult] | None = None

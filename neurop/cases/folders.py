@@ -7,7 +7,7 @@ each file, and a lock keeps a second process out.
 import hashlib
 import json
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +40,7 @@ def output_folder(
     overwrite: bool,
     resume: bool | None = None,
     identity: Any = None,
-    inputs: Iterable[PathLike] = (),
+    inputs: Collection[PathLike] = (),
 ) -> Iterator[Output]:
     """Claim a folder for the named files, before the work starts. `resume` is None if the command cannot.
 
@@ -59,7 +59,6 @@ def output_folder(
         ours = _written_by(command, folder, record)
         if not record and _among(folder, progress) and "model.npz" in present:
             ours = present  # A run of release 0.1.0, which kept no record.
-        inputs = list(inputs)
         for name in names:
             refuse_input(folder / name, inputs)
         replacing = overwrite or bool(resume and _among(aside, progress))
@@ -69,18 +68,7 @@ def output_folder(
             held = "a run" if ours else ", ".join(sorted(present))
             raise InputError(f"{folder} already holds {held}; use {ways} or another folder")
 
-        def refuse_others(names: set[str]) -> None:
-            others = _among(folder, names - set(progress)) - ours
-            if (others and not replacing) or any((folder / name).is_dir() for name in names):
-                whose = "a run's " * any(
-                    record.get(name, {}).get("command", command) != command for name in others
-                )
-                raise InputError(
-                    f"{folder} already holds {whose}{', '.join(sorted(others))}, which `{command}` did not "
-                    "write; use --overwrite or another folder"
-                )
-
-        refuse_others(names)
+        _refuse_others(folder, set(results), ours, replacing)
         in_place = not (replacing and (ours or present or aside.exists()))
         if not leader:
             yield Output(aside, folder if in_place else aside)
@@ -98,7 +86,7 @@ def output_folder(
                 aside.rmdir()
 
         new = _among(aside, names)
-        refuse_others(new)  # The user may have saved one meanwhile.
+        _refuse_others(folder, new - set(progress), ours, replacing)  # The user may have saved one meanwhile.
         record |= {name: {"command": command, "sha256": file_digest(aside / name)} for name in new} | marks
         for name in new:
             (aside / name).replace(folder / name)
@@ -112,12 +100,24 @@ def output_folder(
             path.unlink()
 
 
-def refuse_input(path: Path, inputs: Iterable[PathLike]) -> None:
+def _refuse_others(folder: Path, names: set[str], ours: set[str], replacing: bool) -> None:
+    others = sorted(_among(folder, names) - ours)
+    if folders := [name for name in others if (folder / name).is_dir()]:
+        raise InputError(f"{folder / folders[0]} is a folder, where a file has to go; use another folder")
+    if others and not replacing:
+        whose = "a run's " * (folder / "state.npz").exists()
+        raise InputError(
+            f"{folder} already holds {whose}{', '.join(others)}, which this command did not write, "
+            "or which was edited since; use --overwrite or another folder"
+        )
+
+
+def refuse_input(path: Path, inputs: Collection[PathLike]) -> None:
     if _is_input(path, inputs):
         raise InputError(f"{path} is this command's own input, so it is never replaced; write elsewhere")
 
 
-def _is_input(path: Path, inputs: Iterable[PathLike]) -> bool:
+def _is_input(path: Path, inputs: Collection[PathLike]) -> bool:
     return path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs)
 
 

@@ -78,7 +78,8 @@ def train(
 
 def _other_model(model: Model | None, case: Case) -> dict[str, str]:
     """A user's model is known by its program, so that its file may move."""
-    return {"model": model} if model in ARCHITECTURES and [model] != list(case.models) else {}
+    ours = isinstance(model, str) and model in ARCHITECTURES
+    return {"model": str(model)} if ours and [model] != list(case.models) else {}
 
 
 def _run_into(
@@ -106,13 +107,16 @@ def _run_into(
         if figures:  # It is slow to load, and can do so while we wait for the device.
             threading.Thread(target=importlib.import_module, args=["neurop.report.figures"]).start()
 
-    options: dict[str, Any] = {
-        "resume": resume,
-        "overwrite": overwrite,
-        "identity": identity,
-        "inputs": case.problem.sources,
-    }
-    with output_folder(out, "run", names, states, **options) as output:
+    with output_folder(
+        out,
+        "run",
+        names,
+        states,
+        resume=resume,
+        overwrite=overwrite,
+        identity=identity,
+        inputs=case.problem.sources,
+    ) as output:
         result = run(case, seed, Checkpoint(output.progress / STATE_FILE, resume, identity, load_matplotlib))
         if jax.process_index() == 0:
             write_result(output.results, result, about, figures)
@@ -130,41 +134,38 @@ def score_files(spec: Spec, prefixes: Iterable[str] = ("",)) -> list[str]:
 
 def write_result(folder: Path, result: Result, about: dict[str, Any], figures: bool) -> None:
     """The main model's files have plain names, and the others' start with their own."""
+    spec, data = result.spec, result.data
     prefixes = {name: f"{name}_" if place else "" for place, name in enumerate(result.scores)}
-    # JSON has no NaN: an error that is not finite, as after a rollout that blew up, is null.
-    write_json(
-        folder / "metrics.json", {k: v if math.isfinite(v) else None for k, v in result.metrics.items()}
+    held_out, predictions = (
+        data.test or data.validation,
+        result.predictions("test" if data.test else "validation"),
     )
+    write_json(folder / "metrics.json", finite_or_null(result.metrics))
     for name, fit in result.fits.items():
         save(folder / f"{prefixes[name]}{MODEL_FILE}", fit.model, about=about)
         _write_columns(folder / f"{prefixes[name]}history.csv", fit.history)
-    part, held_out = (
-        ("test", result.data.test) if result.data.test else ("validation", result.data.validation)
-    )
-    predictions = {name: scores.predictions[part] for name, scores in result.scores.items() if held_out}
-    if held_out and result.spec.steps is not None:
-        for name, prediction in predictions.items():
-            columns = step_scores(prediction, held_out[1], result.spec.grid)
-            _write_columns(folder / f"{prefixes[name]}step_errors.csv", columns)
+    if held_out and spec.steps:
+        for name, each in predictions.items():
+            _write_columns(
+                folder / f"{prefixes[name]}step_errors.csv", step_scores(each, held_out[1], spec.grid)
+            )
     if not figures:
         return
     from neurop.report import figures as draw
 
     for name, fit in result.fits.items():
         draw.losses(folder / f"{prefixes[name]}losses.png", fit.history, fit.best_epoch)
-    if held_out and result.spec.steps is not None:
-        draw.rollouts(folder, result.spec, held_out[1], predictions)
-    elif held_out:
-        draw.field_errors(folder, result.spec, held_out, predictions)
-        if result.data.training and result.data.test:
-            draw.samples(folder / "samples.png", result.spec, result.data.training)
-        moved = {
-            name: each.predictions["transfer"]
-            for name, each in result.scores.items()
-            if "transfer" in each.predictions
-        }
-        if result.data.transfer and moved:
-            draw.cases(folder / "transfer.png", result.spec, result.data.transfer, moved, percentiles=(50,))
+    if held_out:
+        (draw.rollouts if spec.steps else draw.field_errors)(folder, spec, held_out, predictions)
+    if data.training and data.test and not spec.steps:
+        draw.samples(folder / "samples.png", spec, data.training)
+    if data.transfer and not spec.steps and (moved := result.predictions("transfer")):
+        draw.cases(folder / "transfer.png", spec, data.transfer, moved, percentiles=(50,))
+
+
+def finite_or_null(metrics: Mapping[str, float]) -> dict[str, float | None]:
+    """JSON has no NaN, which is what a rollout that blew up scores."""
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
 
 
 def _write_columns(path: Path, columns: Mapping[str, np.ndarray]) -> None:

@@ -17,6 +17,9 @@ from neurop.cases.sweeps import Job, check_runs, run_jobs
 from neurop.errors import InputError, NumericalError
 from neurop.files import PathLike, write_csv
 
+Metrics = Mapping[str, float]
+
+FILES = "study.csv", "study.png"
 CHOOSE_BY = "validation_mean"
 # What a sweep of a case reports unless told otherwise: those of these that the case has.
 USUAL_METRICS = (
@@ -98,42 +101,34 @@ def run_study(
         raise InputError("a study needs a setting to vary (--vary NAME=A,B)")
     check_runs(math.prod(map(len, study.vary.values())), seeds)
     base = recipe(study.case).with_model(study.model).updated(study.settings)
-    variants = [
-        dict(zip(study.vary, values, strict=True)) for values in itertools.product(*study.vary.values())
-    ]
+    variants = [dict(zip(study.vary, each, strict=True)) for each in itertools.product(*study.vary.values())]
     for variant in variants:  # So that a bad one is an error before any training.
         base.updated(variant | dict(study.then or {})).networks(seeds[0])
     rows: list[Row] = []
 
-    def measure(variants: list[dict[str, Any]], names: Sequence[str]) -> None:
-        new = [Row(variant, {name: [math.nan] * len(seeds) for name in names}) for variant in variants]
-        rows.extend(new)
-        jobs = [Job(base.updated(variant), seed) for variant in variants for seed in seeds]
-        waiting = [len(seeds)] * len(new)
+    def measure(batch: list[dict[str, Any]], names: Sequence[str]) -> None:
+        earlier, found = list(rows), [dict[int, Metrics]() for _ in batch]
+        jobs = [Job(base.updated(variant), seed) for variant in batch for seed in seeds]
         for index, done in run_jobs(jobs, processes):
             place, column = divmod(index, len(seeds))
-            progress("\n  ".join([f"{new[place].label()}, seed {seeds[column]}", *done.notes]))
-            for name in (
-                (names or [name for name in USUAL_METRICS if name in done.metrics]) if done.metrics else ()
-            ):
-                if name not in done.metrics:
-                    raise InputError(f"{study.case} has no metric {name!r}; it has {', '.join(done.metrics)}")
-                new[place].values.setdefault(name, [math.nan] * len(seeds))[column] = done.metrics[name]
-            waiting[place] -= 1
-            if output and not waiting[place]:  # After each variant, so that an interrupted study keeps it.
-                whole = rows[: -len(new)] + [row for row, left in zip(new, waiting, strict=True) if not left]
-                _write(output.progress, study.case, whole, seeds, drawn)
+            progress("\n  ".join([f"{Row(batch[place], {}).label()}, seed {seeds[column]}", *done.notes]))
+            if done.metrics and (unknown := [name for name in names if name not in done.metrics]):
+                raise InputError(
+                    f"{study.case} has no metric {unknown[0]!r}; it has {', '.join(done.metrics)}"
+                )
+            found[place][column] = done.metrics
+            if len(found[place]) == len(seeds):
+                whole = (pair for pair in zip(batch, found, strict=True) if len(pair[1]) == len(seeds))
+                rows[:] = earlier + [_row(variant, runs, names) for variant, runs in whole]
+                if output:  # After each variant, so that an interrupted study keeps what it has.
+                    _write(output.progress, study.case, rows, seeds, drawn=len(variants))
 
-    names, drawn = study.metrics if study.then is None else (CHOOSE_BY, *study.metrics), len(variants)
-    files, sources = (
-        ("study.csv", "study.png"),
-        [s for v in variants for s in base.updated(v).problem.sources],
+    names = study.metrics if study.then is None else (CHOOSE_BY, *study.metrics)
+    sources = [path for variant in variants for path in base.updated(variant).problem.sources]
+    folder = (
+        None if out is None else output_folder(out, "study", (), FILES, overwrite=overwrite, inputs=sources)
     )
-    with (
-        nullcontext()
-        if out is None
-        else output_folder(out, "study", (), files, overwrite=overwrite, inputs=sources)
-    ) as output:
+    with folder or nullcontext() as output:
         measure(variants, names)
         if study.then is not None:
             best = min(rows, key=lambda row: np.nan_to_num(np.median(row.values[CHOOSE_BY]), nan=np.inf))
@@ -141,6 +136,11 @@ def run_study(
         if not any(np.isfinite(values).any() for row in rows for values in row.values.values()):
             raise NumericalError("every run of the study diverged; lower the learning rate")
     return rows
+
+
+def _row(variant: dict[str, Any], runs: Mapping[int, Metrics], names: Sequence[str]) -> Row:
+    names = names or [name for name in USUAL_METRICS if any(name in run for run in runs.values())]
+    return Row(variant, {name: [runs[seed].get(name, math.nan) for seed in sorted(runs)] for name in names})
 
 
 def metric_names(rows: Sequence[Row]) -> list[str]:

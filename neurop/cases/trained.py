@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -37,23 +38,16 @@ class Trained:
 
     def __init__(self, run: PathLike, model: Model | None = None) -> None:
         own, self.path, self.about = needs_network(run), model_file(run), read_header(run)["about"]
-        if "shape" not in self.about:  # Saved by release 0.1.0, or by `neurop.io.save` alone.
-            self.model = load(run)
-            self.spec = _spec(_outline(self.model) | self.about)
-        elif own and model is None:
+        # Release 0.1.0 stored no spec, and nor does `neurop.io.save` alone.
+        self.spec = _spec(self.about if "shape" in self.about else _outline(load(run)) | self.about)
+        if own and model is None:
             raise InputError(
-                f"{self.path} holds a user's weights, but no code; give the --model that trained it"
+                f"{self.path} holds weights, but not their code; give the --model that trained it"
             )
-        else:
-            self.spec = _spec(self.about)
-            chosen = None if model is None else architecture(model, self.spec)
-            # The file has the sizes of one of our own models, which a name alone does not give.
-            self.model = load(
-                run, chosen.build(self.spec, 0) if chosen and (own or isinstance(chosen, Own)) else None
-            )
-        self.steps_in_time = self.spec.steps is not None or (
-            "shape" not in self.about and isinstance(unwrapped(self.model), LNO)
-        )
+        chosen = None if model is None else architecture(model, self.spec)
+        self.model = load(run, like=chosen.build(self.spec, 0) if isinstance(chosen, Own) else None)
+        bare_lno = "shape" not in self.about and isinstance(unwrapped(self.model), LNO)
+        self.steps_in_time = self.spec.steps is not None or bare_lno
         self._predict = functools.partial(predict, self.model)
 
     def read(self, path: PathLike, input_key: str, target_key: str | None = None, **options: Any) -> Fields:
@@ -96,20 +90,18 @@ class Trained:
                 f"the model gives {self.spec.out_channels} channel(s), but the target has {spec.out_channels}"
             )
 
-        def scored() -> Result:
-            self._check_grid(fields)
+        self._check_grid(fields)
+        names = [name for name in score_files(spec) if figures or not name.endswith(".png")]
+        inputs = self.path, *problem.sources
+        folder = (
+            None if out is None else output_folder(out, "evaluate", names, overwrite=overwrite, inputs=inputs)
+        )
+        with folder or nullcontext() as output:
             scores = problem.assess(self._predict, data)
             scores.metrics = {"parameters": count_parameters(self.model)} | scores.metrics
-            return Result(spec, data, {}, {"model": scores})
-
-        if out is None:
-            return scored()
-        names = [name for name in score_files(spec) if figures or not name.endswith(".png")]
-        with output_folder(
-            out, "evaluate", names, overwrite=overwrite, inputs=self._inputs(fields)
-        ) as output:
-            result = scored()
-            write_result(output.results, result, {}, figures)
+            result = Result(spec, data, {}, {"model": scores})
+            if output:
+                write_result(output.results, result, {}, figures)
         return result
 
     def predict(self, fields: Fields, steps: int | None = None) -> np.ndarray:
@@ -137,7 +129,7 @@ class Trained:
             raise InputError(f"{out} is a folder; name a file, such as {out / 'prediction.npz'}")
         if out.exists() and not (overwrite or _is_prediction(out)):
             raise InputError(f"{out} exists and is not a prediction; name another file, or give --overwrite")
-        refuse_input(out, self._inputs(fields))
+        refuse_input(out, [self.path, fields.path or self.path])
         try:
             with atomic_write(out) as file, zipfile.ZipFile(file, "w") as archive:
                 prediction, archive.comment = self.predict(fields, steps), PREDICTION_MARK
@@ -146,9 +138,6 @@ class Trained:
         except OSError as error:
             raise InputError(f"cannot write {out}: {error.strerror}") from error
         return prediction
-
-    def _inputs(self, fields: Fields) -> list[PathLike]:
-        return [self.path, *UserFile(fields=fields).sources]
 
     def _check_grid(self, fields: Fields) -> None:
         batch = jax.ShapeDtypeStruct(fields.inputs[:2].shape, np.float32)
@@ -166,9 +155,8 @@ def _outline(model: Any) -> dict[str, Any]:
     network = unwrapped(model)
     axes = getattr(model, "dimensions", getattr(network, "dimensions", 1))
     defaults = {"in_channels": 1, "out_channels": 1, "grid": "nodes"}
-    return {name: getattr(network, name, default) for name, default in defaults.items()} | {
-        "shape": (0,) * axes
-    }
+    known = {name: getattr(network, name, default) for name, default in defaults.items()}
+    return known | {"shape": (0,) * axes}
 
 
 def _is_prediction(path: Path) -> bool:

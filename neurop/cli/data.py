@@ -9,7 +9,7 @@ from neurop.cli import common
 from neurop.cli.common import Figures, Model, Out, Overwrite, Resume, Seed, Settings
 from neurop.errors import InputError
 
-File = Annotated[Path, Argument(help="An .npz, MATLAB, HDF5 or .pt file.")]
+File = Annotated[Path, Argument(help="An .npz, .npy, MATLAB, HDF5, NetCDF or .pt file.")]
 Run = Annotated[Path, Argument(help="A run's folder, or a model's file.", metavar="DIR")]
 Input = Annotated[str, Option("--input", help="The name of the input array.", metavar="KEY")]
 Target = Annotated[str, Option("--target", help="The name of the target array.", metavar="KEY")]

@@ -114,3 +114,12 @@ def test_a_second_process_is_refused(neurop, refused):
         assert "another process" in refused(f"{TRAIN} --overwrite --out run")
         first.kill()
     assert neurop(f"{TRAIN} --resume --out run")[0] == 0
+
+
+def test_a_run_does_not_resume_from_an_edited_table_or_another_seed(neurop, refused):
+    line = f"run {HEAT} --set coefficients=table.csv --no-figures --resume --out heat"
+    Path("table.csv").write_text("".join(f"{sample},0.5,0,0\n" for sample in range(1, 25)))
+    assert neurop(line)[0] == neurop(line)[0] == 0
+    assert "cannot resume" in refused(f"{line} --seed 8")
+    Path("table.csv").write_text("".join(f"{sample},0.7,0,0\n" for sample in range(1, 25)))
+    assert "cannot resume" in refused(line)
