@@ -66,7 +66,7 @@ def _work(jobs: dict[int, Job]) -> list[Done]:
     done, fits = [], None
     for job in jobs.values():
         try:
-            result = run(job.case, job.seed, job.state and Checkpoint(job.state), fits)
+            result = run(job.case, job.seed, Checkpoint(job.state) if job.state else None, fits)
         except NumericalError as error:
             done.append(Done(notes=[str(error)]))
             continue

@@ -92,7 +92,7 @@ class Trained:
 
         self._check_grid(fields)
         names = [name for name in score_files(spec) if figures or not name.endswith(".png")]
-        inputs = self.path, *problem.sources
+        inputs: list[PathLike] = [self.path, *problem.sources]
         folder = (
             None if out is None else output_folder(out, "evaluate", names, overwrite=overwrite, inputs=inputs)
         )
