@@ -1,6 +1,5 @@
 """An architecture builds a network for any problem's spec: one of the library's, or a user's own."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -9,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from neurop.compiling import fingerprint
 from neurop.errors import InputError
 from neurop.loading import load_function, users_code
 from neurop.models import FNO, LNO, PoleResidueLNO, count_parameters
@@ -33,10 +33,6 @@ class Architecture(Settings):
     def check(self, network: Any, spec: Spec) -> None:
         """Raise now what the network would raise in training. Nothing is computed."""
         eqx.filter_eval_shape(network, _batch(spec))
-
-    def identity(self, spec: Spec) -> dict[str, str]:
-        """What tells this architecture from another, beyond its settings."""
-        return {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,17 +148,6 @@ class Own(Architecture):
             f"{name} must map (sample, channel, *grid), here {batch.shape} to {wanted}, but {found}"
         )
 
-    def identity(self, spec: Spec) -> dict[str, str]:
-        """The program and the size of its first weights, which change when the user edits either."""
-        network = self.build(spec, 0)
-        self.check(network, spec)
-        arrays, rest = eqx.partition(network, eqx.is_array)
-        program = jax.jit(lambda arrays, batch: eqx.combine(arrays, rest)(batch)).lower(arrays, _batch(spec))
-        sizes = [
-            f"{np.abs(leaf).mean():.2g}" for leaf in jax.tree.leaves(arrays) if eqx.is_inexact_array(leaf)
-        ]
-        return {"network": hashlib.sha256(f"{program.as_text()} {sizes}".encode()).hexdigest()[:16]}
-
 
 ARCHITECTURES: dict[str, Callable[[Spec], Architecture]] = {
     "fno": Fourier.suited_to,
@@ -179,6 +164,11 @@ def architecture(model: Model, spec: Spec) -> Architecture:
             f"unknown model {model!r}; use {', '.join(ARCHITECTURES)}, FILE.py:NAME or package.module:NAME"
         )
     return ARCHITECTURES[model](spec)
+
+
+def digest(network: Any, spec: Spec) -> str:
+    """Changes with what the network computes, its weights included."""
+    return fingerprint(jax.make_jaxpr(lambda batch: network(batch))(_batch(spec))).digest
 
 
 def name_of(model: Model) -> str:

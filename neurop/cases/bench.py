@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import neurop
-from neurop.cases.architectures import Model, name_of
+from neurop.cases.architectures import Model, digest, name_of
 from neurop.cases.case import Case
 from neurop.cases.catalogue import recipe
 from neurop.cases.folders import output_folder
@@ -49,11 +49,11 @@ def run_bench(
     keys = {}
     for pair, case in chosen.items():
         chosen[pair] = case = case.updated({k: v for k, v in settings.items() if k in case.settings()})
-        case.networks(seeds[0])  # So that a bad one is an error before any training.
+        [network] = case.networks(0).values()  # A bad one is an error before any training.
         # A stored run is used again only if nothing that it depends on has changed.
-        depends = neurop.__version__, pair, case.identity(), list(map(file_digest, case.problem.sources))
-        digest = hashlib.sha256(repr(depends).encode()).hexdigest()[:16]
-        keys[pair] = {seed: f"{digest}-{seed}" for seed in seeds}
+        files = [file_digest(path) for path in case.problem.sources]
+        depends = neurop.__version__, pair, case.settings(), digest(network, case.problem.spec), files
+        keys[pair] = {seed: hashlib.sha256(repr((depends, seed)).encode()).hexdigest()[:16] for seed in seeds}
 
     sources = [source for case in chosen.values() for source in case.problem.sources]
     options: dict[str, Any] = {"resume": resume, "overwrite": overwrite, "inputs": sources}

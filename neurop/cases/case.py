@@ -1,6 +1,5 @@
 """A case is a problem, models and a training. `run` carries out any of them."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from neurop.cases.architectures import Architecture, Model, architecture, name_of
+from neurop.chunks import independent
 from neurop.errors import InputError
 from neurop.models import count_parameters
 from neurop.problems.problem import Predict, Problem, Scores, prefixed
 from neurop.settings import check_names, check_seed
 from neurop.spec import Data, Spec
-from neurop.training import Checkpoint, FitResult, predict
+from neurop.training import Checkpoint, FitResult, predictor
 from neurop.training.settings import Training
 
 
@@ -36,13 +36,6 @@ class Case:
         parts = self.training, *self.models.values(), self.problem
         ignored = {name: value for name, (value, _) in self.ignored.items()}
         return {name: value for part in parts for name, value in part.settings().items()} | ignored
-
-    def identity(self) -> dict[str, Any]:
-        """All that a stored result depends on, but for the seed and a user's data."""
-        spec = self.problem.spec
-        return self.settings() | {
-            k: v for each in self.models.values() for k, v in each.identity(spec).items()
-        }
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         check_names(changes, self.settings())
@@ -128,7 +121,7 @@ def run(
                 network, spec, data.training, data.validation, seed=seed, checkpoint=state
             )
         fit = fits[name]
-        scores[name] = case.problem.assess(predictor(case, fit.model), data)
+        scores[name] = case.problem.assess(in_batches(fit.model, case.training.batch_size), data)
         costs = {"compile_seconds": fit.compile_seconds, "train_seconds": fit.train_seconds}
         scores[name].metrics = {"parameters": count_parameters(fit.model)} | costs | scores[name].metrics
 
@@ -140,5 +133,6 @@ def run(
     return Result(spec, data, {name: fits[name] for name in order}, {name: scores[name] for name in order})
 
 
-def predictor(case: Case, model: Any) -> Predict:
-    return functools.partial(predict, model)
+def in_batches(model: Any, batch_size: int | None) -> Predict:
+    """A user's model may mix its samples, so it gets as many at once as it was trained on."""
+    return predictor(model, None if independent(model) else batch_size)

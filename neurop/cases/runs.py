@@ -77,7 +77,7 @@ def train(
 
 
 def _other_model(model: Model | None, case: Case) -> dict[str, str]:
-    """A user's model is known by its program, so that its file may move."""
+    """`fit` knows a user's model by its program, so that its file may move."""
     ours = isinstance(model, str) and model in ARCHITECTURES
     return {"model": str(model)} if ours and [model] != list(case.models) else {}
 
@@ -94,7 +94,7 @@ def _run_into(
 ) -> Result:
     spec = case.problem.spec
     about = identity | {"recipe": case.settings()} | dataclasses.asdict(spec) | remembered
-    identity = case.identity() | identity
+    identity = case.settings() | identity
     if case.training.schedule == "constant":
         del identity["epochs"]  # Any other schedule is stretched over them, so they cannot change.
     prefixes = ["", *(f"{name}_" for name in case.models if len(case.models) > 1)]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from neurop.cases.case import Case, Result, predictor, run
+from neurop.cases.case import Case, Result, in_batches, run
 from neurop.errors import InputError, NumericalError
 from neurop.parallel import cores, side_by_side
 from neurop.settings import check_seed
@@ -76,7 +76,8 @@ def _work(jobs: dict[int, Job]) -> list[Done]:
 
 
 def _comparisons(case: Case, result: Result) -> dict[str, float]:
-    problem, predict, test = case.problem, predictor(case, result.model), result.data.test
+    problem, test = case.problem, result.data.test
+    predict = in_batches(result.model, case.training.batch_size)
     assert test is not None
     seconds = statistics.median(timeit.repeat(lambda: predict(test[0]), number=1, repeat=7))
     trivial = problem.assess(problem.trivial(result.data), Data(test=test)).metrics[problem.headline]

@@ -1,7 +1,6 @@
 """Using a stored model on a user's file, at any resolution."""
 
 import dataclasses
-import functools
 import zipfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,7 +11,7 @@ import jax
 import numpy as np
 
 from neurop.cases.architectures import Model, Own, architecture
-from neurop.cases.case import Result
+from neurop.cases.case import Result, in_batches
 from neurop.cases.folders import output_folder, refuse_input
 from neurop.cases.runs import score_files, write_result
 from neurop.errors import InputError
@@ -27,7 +26,6 @@ from neurop.models import LNO, count_parameters, unwrapped
 from neurop.problems.problem import forecast
 from neurop.problems.user_file import UserFile, finite
 from neurop.spec import Data, Spec
-from neurop.training import predict
 
 # The comment of a prediction's archive, by which a later one knows that it may replace it.
 PREDICTION_MARK = b"written by neurop predict"
@@ -48,7 +46,7 @@ class Trained:
         self.model = load(run, like=chosen.build(self.spec, 0) if isinstance(chosen, Own) else None)
         bare_lno = "shape" not in self.about and isinstance(unwrapped(self.model), LNO)
         self.steps_in_time = self.spec.steps is not None or bare_lno
-        self._predict = functools.partial(predict, self.model)
+        self._predict = in_batches(self.model, self.about.get("recipe", {}).get("batch_size"))
 
     def read(self, path: PathLike, input_key: str, target_key: str | None = None, **options: Any) -> Fields:
         """`read_fields`, with the training file's layout wherever that has the right number of axes."""

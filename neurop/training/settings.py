@@ -43,7 +43,6 @@ class Training(Settings):
         options |= {name: getattr(self, name) for name in names}
         return fit(model, training, validation, optimizer=self.make_optimizer(len(training[0])), **options)
 
-    @functools.lru_cache(maxsize=8)  # noqa: B019
     def make_optimizer(self, samples: int) -> optax.GradientTransformation:
         rate, clip = self.learning_rate, self.clip_gradient
         steps = max(10, self.epochs * math.ceil(samples / self.batch_size))
