@@ -16,7 +16,7 @@ from neurop.units import shown
 FILES = "bench.csv", "bench.png", "bench.html"
 CAPTION = (
     "Test error: the median and range over the seeds. Training leaves out compilation. "
-    "Inference is the time of one call, for each sample. The trivial predictor is the mean training target "
+    "Inference is for one sample, and one step. The trivial predictor is the mean training target "
     "or, for a rollout, that nothing changes."
 )
 

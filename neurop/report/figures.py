@@ -230,4 +230,5 @@ def error_against_cost(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
             _percentages(axes.yaxis)
         for axes in grid[:, 0]:
             axes.set_ylabel("test error")
-            _legend(axes)
+            if axes.lines:
+                _legend(axes)
