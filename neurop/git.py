@@ -1,8 +1,10 @@
-"""Reading a repository. Nothing here changes its working tree, its index or its references."""
+"""Asking git, without changing the working tree or the index."""
 
+import io
 import os
 import subprocess
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 from neurop.errors import InputError
@@ -14,11 +16,12 @@ class GitError(InputError):
     """git is missing, or has refused."""
 
 
-def raw(folder: Path, *arguments: str | Path, **variables: str) -> bytes:
+def raw(folder: Path, *arguments: str | Path, stdin: bytes = b"", index: str | None = None) -> bytes:
     # Without this option even `git status` rewrites the index.
     command = ["git", "--no-optional-locks", "-C", folder, *arguments]
+    variables = os.environ | ({"GIT_INDEX_FILE": index} if index else {})
     try:
-        done = subprocess.run(command, capture_output=True, env=os.environ | variables)
+        done = subprocess.run(command, input=stdin, capture_output=True, env=variables)
     except OSError as error:
         raise GitError(f"git cannot be run: {error.strerror}") from error
     if done.returncode:
@@ -26,8 +29,8 @@ def raw(folder: Path, *arguments: str | Path, **variables: str) -> bytes:
     return done.stdout
 
 
-def run(folder: Path, *arguments: str | Path, **variables: str) -> str:
-    return os.fsdecode(raw(folder, *arguments, **variables)).rstrip("\n")
+def run(folder: Path, *arguments: str | Path) -> str:
+    return os.fsdecode(raw(folder, *arguments)).rstrip("\n")
 
 
 def ask(folder: Path, *arguments: str | Path) -> str:
@@ -67,16 +70,38 @@ def extract(tree: Path, commit: str, target: Path) -> None:
     """Write a commit's files, and its submodules', to `target`. `git archive` would leave some out."""
     with tempfile.TemporaryDirectory() as scratch:
         index = os.path.join(scratch, "index")
-        run(tree, "read-tree", commit, GIT_INDEX_FILE=index)
-        run(tree, "checkout-index", "--all", f"--prefix={target.as_posix()}/", GIT_INDEX_FILE=index)
+        raw(tree, "read-tree", commit, index=index)
+        raw(tree, "checkout-index", "--all", f"--prefix={target.as_posix()}/", index=index)
     for entry in entries(tree, "ls-tree", "-r", commit):
         mode, _, inner, name = entry.split(maxsplit=3)
         if mode == _SUBMODULE_MODE and (tree / name / ".git").exists():
             extract(tree / name, inner, target / name)
 
 
-def versions(path: Path) -> list[tuple[str, str]]:
-    """The file's committed versions, oldest first, as (commit and date, text)."""
-    log = ask(path.parent, "log", "-20", "--no-show-signature", "--format=%h %cs", "--", path.name)
-    labels = reversed(log.splitlines())
-    return [(label, ask(path.parent, "show", f"{label.split()[0]}:./{path.name}")) for label in labels]
+def age(folder: Path, commit: str) -> tuple[str, int]:
+    """The commit's time in UTC, and its number of ancestors. The time is empty if git does not know it."""
+    stamp = ask(folder, "log", "-1", "--no-show-signature", "--format=%ct", "--end-of-options", commit, "--")
+    if not stamp:
+        return "", 0
+    return datetime.fromtimestamp(int(stamp), UTC).isoformat(), int(
+        run(folder, "rev-list", "--count", commit)
+    )
+
+
+def versions(folder: Path, pattern: str) -> dict[str, list[tuple[str, bytes]]]:
+    """The committed versions of each file in the folder, oldest first, as (commit and date, content)."""
+    options = ["--reverse", "--first-parent", "-m", "--raw", "--no-abbrev", "--no-renames", "--diff-filter=d"]
+    log = ask(folder, "log", *options, "--no-show-signature", "--format=%H %cs", "--", pattern)
+    changes, label = [], ""
+    for line in filter(None, log.splitlines()):
+        if line.startswith(":"):  # ":mode mode blob blob status<tab>path"
+            changes.append((line.rpartition("\t")[2].rpartition("/")[2], label, line.split()[3]))
+        else:
+            label = f"{line[:7]} {line.split()[1]}"
+    wanted = "".join(f"{blob}\n" for _, _, blob in changes).encode()
+    blobs = io.BytesIO(raw(folder, "cat-file", "--batch", stdin=wanted) if changes else b"")
+    found: dict[str, list[tuple[str, bytes]]] = {}
+    for name, label, _ in changes:
+        size = int(blobs.readline().split()[2])
+        found.setdefault(name, []).append((label, blobs.read(size + 1)))
+    return found

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from neurop.cli import cases, check, data, profile
+from neurop.cli import cases, check, data, history, profile
 from neurop.errors import InputError, NumericalError
 
 app = typer.Typer(
@@ -15,7 +15,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(check.check)
+for with_pytest_options in (check.check, history.bisect):
+    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+        with_pytest_options
+    )
 app.command("list")(cases.list_cases)
 for command in (
     cases.run,
@@ -26,6 +29,7 @@ for command in (
     data.train,
     data.evaluate,
     data.predict,
+    history.report,
 ):
     app.command()(command)
 

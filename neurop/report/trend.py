@@ -1,42 +1,43 @@
-"""Each number in a baseline over that file's git history."""
+"""Each number in a baseline over that file's git history: the changes that were accepted."""
 
 import contextlib
 import json
 import math
 import statistics
 from pathlib import Path
-from typing import NamedTuple
 
 from neurop import git
-from neurop.report.verdict import Verdict
+from neurop.report.verdict import THIS_RUN, Run
+
+# Seconds from two machines cannot be compared, so time is followed as the product of the accepted ratios.
+_SAME_ON_ANY_MACHINE = ("flops", "temporary_bytes")
 
 
-class Point(NamedTuple):
-    label: str
-    value: float
+def add_trends(run: Run) -> None:
+    """Oldest first, ending with this run. A baseline that was never committed has none."""
+    folders = {Path(verdict.baseline).parent for verdict in run.verdicts if verdict.baseline}
+    versions = {folder: git.versions(folder, "*.json") for folder in folders}
+    for verdict in run.verdicts:
+        path = Path(verdict.baseline)
+        if not (history := versions.get(path.parent, {}).get(path.name)):
+            continue
+        now = verdict.measured if verdict.gate == "accuracy" else _timing(verdict.measured, verdict.chained())
+        for label, numbers in [*((label, _numbers(text)) for label, text in history), (THIS_RUN, now)]:
+            for name, value in numbers.items():
+                if math.isfinite(value) and value >= 0:
+                    verdict.trends.setdefault(name, {})[label] = value
 
 
-def _numbers(text: str) -> dict[str, float]:
-    """Each metric's median over the seeds, or a program's measurements; nothing for an unreadable version."""
+def _numbers(text: bytes) -> dict[str, float]:
+    """Each metric's median over the seeds, or a timing's figures; nothing for an unreadable version."""
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
         baseline = json.loads(text)
         if baseline["gate"] == "accuracy":
             return {name: float(statistics.median(errors)) for name, errors in baseline["metrics"].items()}
-        return {name: float(value) for name, value in baseline["measured"].items()}
+        return _timing(baseline["measured"], baseline.get("drift", 1))
     return {}
 
 
-def trends(verdict: Verdict) -> dict[str, list[Point]]:
-    """Oldest first, ending with this run. Empty if the baseline was never committed."""
-    history = git.versions(Path(verdict.baseline)) if verdict.baseline else []
-    if not history:
-        return {}
-    series: dict[str, list[Point]] = {}
-    for label, numbers in [
-        *((label, _numbers(text)) for label, text in history),
-        ("this run", verdict.measured),
-    ]:
-        for name, value in numbers.items():
-            if math.isfinite(value) and value >= 0:
-                series.setdefault(name, []).append(Point(label, value))
-    return series
+def _timing(measured: dict[str, float], chained: float | None) -> dict[str, float]:
+    numbers = {name: float(measured[name]) for name in _SAME_ON_ANY_MACHINE if name in measured}
+    return numbers if chained is None else {"time": float(chained)} | numbers

@@ -4,6 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+FORMAT = 1  # Of report.json.
+THIS_RUN = "this run"
+
 # Every status, worst first, with its tone. A test fails exactly when its verdict's tone is "bad".
 TONES = {
     "regressed": "bad",
@@ -27,7 +30,7 @@ TONES = {
 
 @dataclass
 class Comparison:
-    """One quantity over its baseline. It regresses when `ratio` is clearly above `limit`."""
+    """One quantity over its baseline, such that a higher `ratio` is worse."""
 
     name: str
     ratio: float
@@ -36,6 +39,16 @@ class Comparison:
     seeds: list[int] = field(default_factory=list)
     old: list[float] = field(default_factory=list)
     new: list[float] = field(default_factory=list)
+    sign: int = 1  # -1 for a score, whose `ratio` is old over new.
+
+    def conclusion(self) -> str:
+        """The rule for doubt: passing rules out a loss of twice the tolerance; regressing shows a loss."""
+        low, high = self.interval or (self.ratio, self.ratio)
+        if self.ratio > self.limit:
+            return "regressed" if low > 1 else "undecided"
+        if high > 2 * self.limit - 1:
+            return "undecided"
+        return "improved" if self.ratio < 1 / self.limit and high < 1 else "passed"
 
 
 @dataclass
@@ -50,6 +63,9 @@ class Verdict:
     comparisons: list[Comparison] = field(default_factory=list)
     measured: dict[str, float] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
+    layers: dict[str, tuple[float, float]] = field(default_factory=dict)  # Old and new seconds.
+    drift: float | None = None  # The time of the baseline that it was judged against, over the first one's.
+    trends: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Verdict":
@@ -58,6 +74,17 @@ class Verdict:
     @property
     def tone(self) -> str:
         return TONES[self.status]
+
+    def time_ratio(self) -> float | None:
+        """To the baseline, if the two were compared."""
+        if self.comparisons:
+            return self.comparisons[0].ratio
+        return 1.0 if self.status in ("unchanged", "updated") else None
+
+    def chained(self) -> float | None:
+        """The time over that of the test's first baseline."""
+        ratio = self.time_ratio()
+        return ratio and ratio * (self.drift or 1)
 
     def message(self) -> str:
         return "\n".join([f"{self.status}: {self.summary}", *self.details])
@@ -70,6 +97,10 @@ class Run:
     verdicts: list[Verdict] = field(default_factory=list)
     other_failures: dict[str, str] = field(default_factory=dict)
     unused_baselines: list[str] = field(default_factory=list)
+    commit: str = "unknown"
+    date: str = ""
+    ancestors: int = 0  # Orders commits that were made in the same second.
+    format: int = FORMAT
 
     def worst_first(self) -> list[Verdict]:
         return sorted(self.verdicts, key=lambda verdict: (list(TONES).index(verdict.status), verdict.test))

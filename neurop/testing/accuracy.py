@@ -16,7 +16,7 @@ from neurop.report.verdict import TONES, Comparison
 from neurop.testing import environment, history, project, store
 from neurop.testing.baselines import AccuracyBaseline
 from neurop.testing.evidence import Metric
-from neurop.testing.gate import Gate, checked_number, conclusion
+from neurop.testing.gate import Gate, checked_number
 from neurop.testing.pair import pair, together
 from neurop.testing.settings import as_json
 from neurop.testing.store import GateError, invalid
@@ -132,7 +132,7 @@ class AccuracyGate(Gate):
 
     def _status(self, comparison: Comparison, baseline: AccuracyBaseline) -> tuple[str, str]:
         alarm = self.metrics[comparison.name].alarm(comparison, baseline.metrics[comparison.name])
-        return (alarm[0], f": {alarm[1]}") if alarm else (conclusion(comparison), "")
+        return (alarm[0], f": {alarm[1]}") if alarm else (comparison.conclusion(), "")
 
     def _worst(self, baseline: AccuracyBaseline) -> str:
         statuses = (self._status(each, baseline)[0] for each in self.verdict.comparisons)
@@ -221,7 +221,9 @@ def _metrics(errors: Errors, tolerance: Any, floors: Any, higher_is_better: Any)
     if not isinstance(scores, Iterable) or not (scores := set(scores)) <= errors.keys():
         raise invalid(f"higher_is_better must name some of the metrics {sorted(errors)}, got {scores!r}")
     return {
-        name: Metric(name, tolerances.get(name, TOLERANCE), floors.get(name, 0.0), name in scores)
+        name: Metric(
+            name, tolerances.get(name, TOLERANCE), floors.get(name, 0.0), -1 if name in scores else 1
+        )
         for name in errors
     }
 

@@ -57,4 +57,5 @@ class TimingBaseline(Baseline):
     program: str | None
     donated: list[int]
     code: str | None = None
+    drift: Number = 1.0
     measured: dict[str, Number]

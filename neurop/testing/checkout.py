@@ -15,20 +15,14 @@ from neurop.testing.side import loaded_modules
 
 _CHECKOUTS = pytest.StashKey[dict[tuple[Path, str], "Checkout"]]()
 # Built from today's code, so of no use to another commit.
-_BUILT = ("__pycache__/", ".pyc", ".so", ".pyd")
+_BUILT = ("__pycache__/", "_cache/", ".pyc", ".so", ".pyd")
 
 
 class Checkout:
     def __init__(self, tree: Path, commit: str, folder: Path) -> None:
         self.tree, self.commit, self.folder = tree, commit, folder
         git.extract(tree, commit, folder)
-        # A test may need files that git ignores, such as data or a generated version number.
-        for name in git.entries(
-            tree, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory"
-        ):
-            link = folder / name
-            if not name.endswith(_BUILT) and link.parent.is_dir() and not link.exists():
-                link.symlink_to(tree / name)
+        link_ignored(tree, folder)
 
     @classmethod
     def of(cls, config: pytest.Config, tree: Path, commit: str) -> "Checkout":
@@ -41,9 +35,7 @@ class Checkout:
         return made[tree, commit]
 
     def moved(self, path: Path) -> Path:
-        """The checkout's counterpart of a path in the working tree. Any other path stays as it is."""
-        path = path.resolve()
-        return self.folder / path.relative_to(self.tree) if self._in_project(path) else path
+        return moved(path, self.tree, self.folder)
 
     def import_path(self) -> list[Path]:
         roots = [*self._packages().values(), self.tree, self.tree / "src"]
@@ -55,15 +47,11 @@ class Checkout:
         for name, file in modules.items():
             if Path(file).is_relative_to(self.folder):
                 continue
-            if name.partition(".")[0] in packages or self._in_project(Path(file).resolve()):
+            if name.partition(".")[0] in packages or _in_project(Path(file).resolve(), self.tree):
                 raise history.no_reference(
                     f"the run of {self.commit[:7]} imported {name} from {file}, not from that commit; "
                     "remove the absolute path or import hook that leads there"
                 )
-
-    def _in_project(self, path: Path) -> bool:
-        """A virtual environment may lie inside the working tree."""
-        return path.is_relative_to(self.tree) and "site-packages" not in path.relative_to(self.tree).parts
 
     def _packages(self) -> dict[str, Path]:
         """The project's packages that this process has imported, each with the folder that holds its source.
@@ -82,3 +70,26 @@ class Checkout:
                 if alike and source.stat().st_size and filecmp.cmp(source, path):
                     found[name.partition(".")[0]] = source.parents[len(tail) - 1]
         return {name: root for name, root in found.items() if root.is_relative_to(self.tree)}
+
+
+def link_ignored(tree: Path, folder: Path) -> list[str]:
+    """A test may need files that git ignores, such as data or a generated version number."""
+    ignored = git.entries(tree, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
+    linked = []
+    for name in ignored:
+        link = folder / name
+        if not name.endswith(_BUILT) and link.parent.is_dir() and not link.exists():
+            link.symlink_to(tree / name)
+            linked.append(name)
+    return linked
+
+
+def moved(path: Path, tree: Path, folder: Path) -> Path:
+    """The counterpart in `folder` of a path in the working tree. Any other path stays as it is."""
+    path = path.resolve()
+    return folder / path.relative_to(tree) if _in_project(path, tree) else path
+
+
+def _in_project(path: Path, tree: Path) -> bool:
+    """A virtual environment may lie inside the working tree."""
+    return path.is_relative_to(tree) and "site-packages" not in path.relative_to(tree).parts

@@ -18,12 +18,12 @@ class Metric(NamedTuple):
     name: str
     tolerance: float
     floor: float
-    higher_is_better: bool
+    sign: int  # -1 where higher is better.
 
     def losses(self, values: list[float]) -> np.ndarray:
         """Logarithms that rise as the metric gets worse. That of zero is infinite."""
         with np.errstate(divide="ignore"):
-            return np.log(np.maximum(values, self.floor)) * (-1 if self.higher_is_better else 1)
+            return np.log(np.maximum(values, self.floor)) * self.sign
 
     def changes(self, old: list[float], new: list[float]) -> np.ndarray:
         before, after = self.losses(old), self.losses(new)
@@ -37,7 +37,7 @@ class Metric(NamedTuple):
             error = changes.std(ddof=1) / math.sqrt(len(seeds))
             below, above = error * stdtrit(len(seeds) - 1, [CONFIDENCE_OF_LOSS, CONFIDENCE_OF_PASS])
             interval = _ratio(mean - below), _ratio(mean + above)
-        return Comparison(self.name, _ratio(mean), 1 + self.tolerance, interval, seeds, old, new)
+        return Comparison(self.name, _ratio(mean), 1 + self.tolerance, interval, seeds, old, new, self.sign)
 
     def alarm(self, comparison: Comparison, stored: list[float]) -> tuple[str, str] | None:
         """A status and its reason, for what no mean should be allowed to smooth over."""

@@ -1,4 +1,4 @@
-"""What both gates share: one verdict for each test, raised inside that test, and the rule that gives it."""
+"""What both gates share: one verdict for each test, raised inside that test."""
 
 import functools
 import math
@@ -12,23 +12,13 @@ import pytest
 
 from neurop import git
 from neurop.files import write_json
-from neurop.report.verdict import Comparison, Verdict
+from neurop.report.verdict import Verdict
 from neurop.testing import environment, history, project, side, store
 from neurop.testing.baselines import FORMAT, Baseline
 from neurop.testing.checkout import Checkout
 from neurop.testing.store import GateError, invalid
 
 Stored = TypeVar("Stored", bound=Baseline)
-
-
-def conclusion(comparison: Comparison) -> str:
-    """The one rule for doubt. Passing rules out a loss of twice the tolerance; regressing shows a loss."""
-    low, high = comparison.interval or (comparison.ratio, comparison.ratio)
-    if comparison.ratio > comparison.limit:
-        return "regressed" if low > 1 else "undecided"
-    if high > 2 * comparison.limit - 1:
-        return "undecided"
-    return "improved" if comparison.ratio < 1 / comparison.limit and high < 1 else "passed"
 
 
 class Gate:

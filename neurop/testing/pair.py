@@ -96,7 +96,7 @@ class Process:
 def pair(
     item: pytest.Item, gate: str, checkout: Checkout, cores: list[int]
 ) -> Iterator[tuple[Process, Process]]:
-    """(new, old), waiting at the test's gate, on the given cores or any. The old one must prove what it ran."""
+    """(new, old) at the test's gate, on the given cores or any. The old one must prove what it ran."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         Process(item, gate, cores, Path(scratch, "new"), None) as new,

@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +16,8 @@ import psutil
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
+from neurop.errors import InputError
+from neurop.profiling import layer_seconds
 from neurop.profiling.program import Compiled, current_device
 from neurop.profiling.timer import Call, time_in_turn
 from neurop.testing import workload
@@ -23,56 +26,64 @@ from neurop.testing.pair import Process, pair
 from neurop.testing.store import GateError
 from neurop.testing.subject import Subject
 
-PROGRAM_SECONDS = (0.7, 1.0, 2.0, 4.0, 8.0)
-PAIR_SECONDS = (2.5, 3.0, 4.0, 4.0, 4.0, 4.0)
+PROGRAM_SECONDS: tuple[float, ...] = (0.7, 1.0, 2.0, 4.0, 8.0)
+PAIR_SECONDS: tuple[float, ...] = (2.5, 2.5, 4.0, 4.0, 4.0, 4.0)
+PAIR_BIAS = 0.03  # Two processes of the same code differ by this much, in where their memory lies.
 TURN_SECONDS = 0.01
 LOOK_SECONDS = 0.15
 
 
+Sides = tuple[dict[str, float], dict[str, float]]
+
+
 class Attempt(NamedTuple):
-    """Seconds a call in each round, and other costs by their names in `timing.COSTS`. New comes first."""
+    """Seconds a call in each round, costs by their keys in `measurement.COSTS`, and layers. New is first."""
 
     times: np.ndarray
-    costs: tuple[dict[str, float], dict[str, float]]
+    costs: Sides
+    layers: Callable[[], Sides]
 
 
 class Reference(Protocol):
     name: str
-    bias: float
-    """How far one attempt's ratio can be off however many rounds it has."""
+    schedule: tuple[float, ...]  # The seconds of each attempt.
+    bias: float  # How far one attempt's ratio can be off, however many rounds it has.
 
-    def attempts(self) -> Iterator[Attempt]: ...
+    def attempt(self, seconds: float) -> AbstractContextManager[Attempt]: ...
 
 
 class StoredProgram:
-    name = "the stored program"
-    bias = 0.0
-
     def __init__(self, new: Compiled, old: Compiled) -> None:
         self.new, self.old = new, old
+        self.name, self.schedule, self.bias = "the stored program", PROGRAM_SECONDS, 0.0
 
-    def attempts(self) -> Iterator[Attempt]:
-        new, old = ({"temporary_bytes": float(each.temporary_bytes)} for each in (self.new, self.old))
-        for seconds in PROGRAM_SECONDS:
-            yield Attempt(_in_turn(self.new.call, self.old.call, seconds), (new, old))
+    @contextlib.contextmanager
+    def attempt(self, seconds: float) -> Iterator[Attempt]:
+        new, old = self.new, self.old
+        yield Attempt(
+            _in_turn(new.call, old.call, seconds),
+            ({"temporary_bytes": new.temporary_bytes}, {"temporary_bytes": old.temporary_bytes}),
+            lambda: (_layers(new), _layers(old)),
+        )
 
 
 class Commit:
-    bias = 0.03  # Two processes of the same code differ by this much, in where their memory lies.
-
     def __init__(self, item: pytest.Item, checkout: Checkout) -> None:
         self.item, self.checkout = item, checkout
-        self.name = f"commit {checkout.commit[:7]}"
+        self.name, self.schedule, self.bias = f"commit {checkout.commit[:7]}", PAIR_SECONDS, PAIR_BIAS
 
-    def attempts(self) -> Iterator[Attempt]:
-        for seconds in PAIR_SECONDS:
-            if cores := _free_cores():
-                self.name = f"commit {self.checkout.commit[:7]}, on the {len(cores)} least busy core(s)"
-            with pair(self.item, "timing", self.checkout, cores) as sides:
-                new, old = (side.ask("start") for side in sides)
-                check_workload(old["workload"], new["workload"])
-                times = _in_turn(_Turn(sides[0]), _Turn(sides[1]), seconds)
-            yield Attempt(times, (new["costs"], old["costs"]))
+    @contextlib.contextmanager
+    def attempt(self, seconds: float) -> Iterator[Attempt]:
+        if cores := _free_cores():
+            self.name = f"commit {self.checkout.commit[:7]}, on the {len(cores)} least busy core(s)"
+        with pair(self.item, "timing", self.checkout, cores) as (new, old):
+            ours, theirs = new.ask("start"), old.ask("start")
+            check_workload(theirs["workload"], ours["workload"])
+            yield Attempt(
+                _in_turn(_Turn(new), _Turn(old), seconds),
+                (ours["costs"], theirs["costs"]),
+                lambda: (new.ask("layers"), old.ask("layers")),
+            )
 
 
 class _Turn(Call):
@@ -98,6 +109,13 @@ def _free_cores() -> list[int]:
     busy = {core: load[core] / 100 for core in os.sched_getaffinity(0) if core < len(load)}
     taken = round(sum(busy.values()) - own)
     return sorted(busy, key=busy.__getitem__)[: max(1, len(busy) - taken)] if taken > 0 else []
+
+
+def _layers(subject: Compiled | Call) -> dict[str, float]:
+    try:
+        return layer_seconds(subject)
+    except (InputError, RuntimeError):  # Another profiler may be running. The verdict stands without layers.
+        return {}
 
 
 def _in_turn(new: Call, old: Call, seconds: float) -> np.ndarray:
@@ -138,6 +156,9 @@ class Timed:
         while time.perf_counter() < deadline:
             times.append(self.subject.call.timed()[0])
         return float(np.mean(times))
+
+    def layers(self) -> dict[str, float]:
+        return _layers(self.subject.compiled or self.subject.call)
 
 
 def _peak_bytes() -> int:

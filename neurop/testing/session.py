@@ -76,7 +76,12 @@ class Recorder:
         self._account_for_baselines()
         if self.report_folder:
             from neurop.report.page import write_report
+            from neurop.report.trend import add_trends
 
+            root = self.config.stash[project.ROOT]
+            self.run.commit = git.describe(root)
+            self.run.date, self.run.ancestors = git.age(root, "HEAD")
+            add_trends(self.run)
             write_report(self.run, self.report_folder)
 
     def _account_for_baselines(self) -> None:

@@ -63,6 +63,7 @@ class Side:
         session.config.args = [self.file]
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        gc.enable()
         items[:] = [item for item in items if name_in_file(item) == self.test]
 
 
@@ -75,5 +76,6 @@ def loaded_modules() -> dict[str, str]:
 if __name__ == "__main__":
     if cores := json.loads(sys.argv[1]):
         os.sched_setaffinity(0, cores)  # Before any library sizes its pool of threads.
+    gc.disable()  # Until the tests are collected: it takes a quarter off the time of importing them.
     side = Side(*sys.argv[2:6])
     sys.exit(pytest.main([*sys.argv[6:], "-o", f"cache_dir={side.scratch}/cache"], plugins=[side]))

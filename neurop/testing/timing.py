@@ -3,42 +3,26 @@
 import math
 import statistics
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import pytest
 
 from neurop.files import atomic_write
-from neurop.profiling.timer import paired_ratio
-from neurop.report.verdict import Comparison
 from neurop.testing import history, project, store, workers
 from neurop.testing.baselines import TimingBaseline
 from neurop.testing.exported import Program
-from neurop.testing.gate import Gate, checked_number, conclusion
-from neurop.testing.references import Attempt, Commit, Reference, StoredProgram, Timed, check_workload
+from neurop.testing.gate import Gate, checked_number
+from neurop.testing.measurement import Measurement
+from neurop.testing.references import Commit, Reference, StoredProgram, Timed, check_workload
 from neurop.testing.store import GateError, invalid
 from neurop.testing.subject import Subject
 
 TOLERANCE = 0.10
 MEMORY_TOLERANCE = 0.25
-FIRST_CALL_LIMIT = 1.5
 MOST_PROGRAM_BYTES = 16 * 2**20
 TABLE_SECONDS = 0.25
-
-
-class Cost(NamedTuple):
-    label: str
-    unit: str
-    size_of_unit: float
-    noise: float  # Growth up to this many units comes and goes with harmless changes.
-
-
-COSTS = {
-    "temporary_bytes": Cost("temporary memory", "MiB", 2**20, 1),
-    "peak_bytes": Cost("peak memory", "MiB", 2**20, 32),
-    "first_call_seconds": Cost("first call", "s", 1, 0.25),
-}
 
 
 class TimingGate(Gate):
@@ -66,7 +50,7 @@ class TimingGate(Gate):
         if self.side:
             timed = Timed(lambda: Subject(function, arguments, host))
             if self.side.gate == self.name:
-                self.side.serve(start=timed.start, turn=timed.turn)
+                self.side.serve(start=timed.start, turn=timed.turn, layers=timed.layers)
             return timed.build().first_call()[1]
         with self.judging():
             self.limit = 1 + checked_number("tolerance", tolerance)
@@ -113,6 +97,7 @@ class TimingGate(Gate):
 
     def _judge(self, subject: Subject) -> None:
         baseline = self.read(TimingBaseline)
+        self.verdict.drift = baseline.drift
         if baseline.workload is not None:
             check_workload(baseline.workload, subject.workload)
         elif len(old := baseline.arguments) == len(new := subject.signature) and sorted(old) != sorted(new):
@@ -175,57 +160,25 @@ class TimingGate(Gate):
         return all(low <= 1 <= high for low, high in intervals)
 
     def _compare(self, reference: Reference) -> None:
-        """Add attempts until the time is on one side of its limit. One attempt can pass but never fail."""
-        attempts: list[Attempt] = []
         with workers.alone(self.config):
-            for attempt in reference.attempts():
-                attempts.append(attempt)
-                time, low, high = self._time(attempts, reference.bias)
-                grown, costs = self._costs(attempts)
-                if (high <= self.limit and not grown) or (len(attempts) > 1 and low > self.limit):
-                    break
-                if len(attempts) > 2 and grown:
-                    break
-        times = np.hstack([attempt.times for attempt in attempts])
-        new, old = 1e3 * np.median(times, axis=1)
-        summary = (
-            f"time {time.ratio:.3f}x that of {reference.name}: {old:.4g} -> {new:.4g} ms "
-            f"(99% interval {low:.3f} to {high:.3f}, {times.shape[1]} rounds; limit {self.limit:.3g}x)"
-        )
-        self.verdict.comparisons += [time, *grown]
-        status = conclusion(time)
-        if grown and status != "regressed":
-            status, summary, costs[grown[0].name] = "regressed", costs[grown[0].name], summary
-        self.verdict.details.append("; ".join(costs.values()))
+            measured = Measurement(reference, self.limit, self.memory_limit)
+        verdict, time, texts = self.verdict, measured.time, measured.texts
+        verdict.comparisons, verdict.layers = [time, *measured.grown], measured.layers
+        status, deciding = time.conclusion(), time
+        if measured.grown and status != "regressed":
+            status, deciding = "regressed", measured.grown[0]
+        summary = texts.pop(deciding.name)
+        if measured.layers:
+            verdict.details.insert(0, texts.pop("layers"))
+        verdict.details.append("; ".join(texts.values()))
         if status == "undecided":
-            self.verdict.details.append(
-                "to decide it, run it on a quieter machine, time more work in each call, "
-                f"or set tolerance={math.ceil(100 * max(time.ratio - 1, (high - 1) / 2)) / 100}"
+            enough = math.ceil(100 * max(time.ratio - 1, (measured.high - 1) / 2)) / 100
+            verdict.details.append(
+                f"to decide it, use a quieter machine, time more work in each call, or set tolerance={enough}"
             )
         if status in ("regressed", "undecided"):
             raise GateError(status, summary)
         self.decide(status, summary)
-
-    def _time(self, attempts: list[Attempt], bias: float) -> tuple[Comparison, float, float]:
-        ratio = paired_ratio(*np.hstack([attempt.times for attempt in attempts]))
-        slack = 1 + bias / math.sqrt(len(attempts))
-        low, high = ratio.low / slack, ratio.high * slack
-        return Comparison("time", ratio.median, self.limit, (low, high)), low, high
-
-    def _costs(self, attempts: list[Attempt]) -> tuple[list[Comparison], dict[str, str]]:
-        """Those past their limits, and a text for each. Noise only adds, so a side's lowest counts."""
-        grown, texts = [], {}
-        for key, cost in COSTS.items():
-            if not all(key in side for side in attempts[0].costs):
-                continue
-            new, old = (
-                min(each.costs[side][key] for each in attempts) / cost.size_of_unit for side in (0, 1)
-            )
-            limit = self.memory_limit if key.endswith("bytes") else max(FIRST_CALL_LIMIT, self.limit)
-            texts[cost.label] = f"{cost.label} {old:.3g} -> {new:.3g} {cost.unit} (limit {limit:.3g}x)"
-            if new > max(old * limit, old + cost.noise):
-                grown.append(Comparison(cost.label, new / old if old else math.inf, limit))
-        return grown, texts
 
     def _code_digest(self) -> str:
         return history.code_digest(self.tree, self.config.stash[project.ROOT])
@@ -252,6 +205,7 @@ class TimingGate(Gate):
             program=store.digest(data) if data else None,
             donated=list(subject.program.donated) if subject.program else [],
             code=self._code_digest(),
+            drift=round(self.verdict.chained() or self.verdict.drift or 1.0, 4),
             measured=self.verdict.measured,
         )
         for stale in set(store.programs(self.path)) - {program_path}:

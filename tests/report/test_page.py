@@ -8,7 +8,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from neurop.report.page import write_report
-from neurop.report.trend import trends
+from neurop.report.trend import add_trends
 from neurop.report.verdict import Comparison, Run, Verdict
 
 AWKWARD = "<script>document.title='ran'</script> | *a* [b](c) `d` <img src=x>\n# e"
@@ -84,7 +84,12 @@ def test_infinite_ratio_gives_strict_json(tmp_path):
 
 def test_trend_in_a_repository_a_shallow_clone_and_without_git(tmp_path, monkeypatch):
     def values(folder):
-        return [point.value for point in trends(accuracy(baseline=folder / "base.json")).get("l2", [])]
+        return list(traced(folder).verdicts[0].trends.get("l2", {}).values())
+
+    def traced(folder):
+        run = Run(verdicts=[accuracy(baseline=folder / "base.json")])
+        add_trends(run)
+        return run
 
     full = tmp_path / "full"
     git(tmp_path, "init", "full")
@@ -94,7 +99,7 @@ def test_trend_in_a_repository_a_shallow_clone_and_without_git(tmp_path, monkeyp
         git(full, "commit", "-m", "Update")
     git(tmp_path, "clone", "--depth=1", full.as_uri(), "shallow")
     assert values(full) == [0.4, 0.3, 0.1875]
-    assert "0.4 → 0.1875" in written(Run(verdicts=[accuracy(baseline=full / "base.json")]), tmp_path)[0]
+    assert "0.4 → 0.1875, a total drift of -53.1%" in written(traced(full), tmp_path)[0]
     assert values(tmp_path / "shallow") == [0.3, 0.1875]
     assert values(tmp_path) == []
     monkeypatch.setenv("PATH", "")
@@ -103,7 +108,12 @@ def test_trend_in_a_repository_a_shallow_clone_and_without_git(tmp_path, monkeyp
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_page_in_a_browser(tmp_path):
-    write_report(Run(1, {"failed": 1}, [accuracy(name=AWKWARD), timing()]), tmp_path)
+    slower = timing()
+    slower.drift, slower.layers = 2.0, {AWKWARD: (0.001, 0.002)}
+    runs = [
+        Run(1, {"failed": 1}, [accuracy(name=AWKWARD), each], commit=AWKWARD) for each in (timing(), slower)
+    ]
+    write_report(runs[-1], tmp_path, runs)
     flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
     flags += ["--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
@@ -111,4 +121,5 @@ def test_page_in_a_browser(tmp_path):
     command = ["chromium", *flags, (tmp_path / "index.html").as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert "<title>neurop: Failed</title>" in page
-    assert page.count("<circle") == 4  # Two seeds, their mean and one timing.
+    assert page.count("<circle") == 4 + 4  # Two seeds, their mean and one timing; two commits of each test.
+    assert page.count('<rect class="grown"') == page.count("stepped 2x") == 1

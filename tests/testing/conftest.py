@@ -8,7 +8,7 @@ import optax  # noqa: F401
 import pytest
 import scipy.linalg  # noqa: F401
 
-from neurop.report import page  # noqa: F401
+from neurop.report import page, trend  # noqa: F401
 from neurop.testing import accuracy, checks, references, timing  # noqa: F401
 
 jax.export.deserialize(jax.export.export(jax.jit(jax.numpy.sin))(1.0).serialize())  # It imports lazily.

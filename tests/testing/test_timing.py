@@ -322,3 +322,28 @@ def test_arrays_that_jit_would_drop_from_the_result_are_refused(project):
 def test_result_in_place_of_function_is_refused(project):
     call(project, "jnp.ones(3)")
     project.expect("invalid", "not its result")
+
+
+def test_a_failure_names_the_layer_that_grew(project):
+    source = """
+        class Layer(eqx.Module):
+            steps: int
+            def __call__(self, x):
+                return jax.lax.fori_loop(0, self.steps, lambda _, y: jnp.tanh(y @ y), x)
+
+        class Model(eqx.Module):
+            first: Layer
+            second: Layer
+            def __call__(self, x):
+                return self.second(self.first(x))
+
+        def test_speed(timing_regression):
+            timing_regression(Model(Layer(100), Layer({})), jnp.ones((64, 64)))
+    """
+    project.write(source.format(2))
+    project.update()
+    project.write(source.format(300))
+    verdict = project.expect("regressed")
+    assert verdict["details"][0].startswith("grew most: second ")
+    assert next(iter(verdict["layers"])) == "second"
+    assert "Layers that grew" in (project.path / "report/index.html").read_text()
