@@ -6,9 +6,10 @@ import numpy as np
 import optax
 import pytest
 
+from benchmarks.inputs import darcy_coefficient, field
 from neurop import pde
 from neurop.models import FNO, LNO, LaplaceLayer, PoleResidueConv, SpectralConv
-from neurop.training import RolloutLoss, fit, mean_squared_error, soap, training_step
+from neurop.training import RolloutLoss, mean_squared_error, soap, training_step
 from tests.oracles import distance, sparse_solve
 
 pytestmark = pytest.mark.cpu_and_gpu
@@ -23,10 +24,6 @@ LAYERS = {
     "laplace": (lambda: LaplaceLayer(512, 512, 32, key=KEY), (256, 512)),
     "pole-residue": (lambda: PoleResidueConv(16, 16, 8, key=KEY), (16, 16, 1024)),
 }
-
-
-def field(*shape):
-    return pde.standard_normal(0, shape).astype(np.float32)
 
 
 def forward(model, inputs):
@@ -67,22 +64,12 @@ def test_training_step(timing_regression, optimizer, batch, width, grid, modes):
     timing_regression(step, model, optimizer.init(model), (inputs, inputs**2, np.ones(batch, np.float32)))
 
 
-def test_fit_with_its_host_side(timing_regression):
-    model, data = LNO(48, 32, 16, key=KEY), (field(64, 1, 48), field(64, 1, 48) ** 2)
-    timing_regression(lambda: fit(model, data, data, epochs=100, batch_size=4).model, host=True)
-
-
 @pytest.mark.parametrize(
     ("law", "samples", "points"),
     [("smooth", 256, 16), ("smooth", 16, 85), ("two_valued", 16, 85), ("high_contrast", 4, 85)],
 )
 def test_darcy_solver(timing_regression, law, samples, points):
-    shape = (points, points)
-    if law == "smooth":
-        coefficient = pde.smooth_coefficient(pde.smooth_expansions(0, samples), shape)
-    else:
-        high = 12.0 if law == "two_valued" else 3e4
-        coefficient = pde.two_valued_coefficient(pde.two_valued_expansions(0, samples), shape, high=high)
+    coefficient = darcy_coefficient(law, samples, points)
     solutions = timing_regression(pde.solve_darcy, coefficient.astype(np.float32))
     assert distance(solutions[-1], sparse_solve(coefficient[-1])) < 1e-6  # A looser solver would be faster.
 

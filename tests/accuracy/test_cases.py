@@ -30,7 +30,7 @@ def judge(accuracy_regression):
     return run
 
 
-# A leak lowers the error, which no gate objects to. So these check which samples trained and were scored.
+# A leak lowers the error, which a gate objects to only if it falls by 5x. So these check which samples trained and were scored.
 
 
 def assert_trained_on(model, inputs):
@@ -69,7 +69,8 @@ def test_heat_reference(judge):
 
 def test_heat(judge):
     # This error is float32's rounding, so another processor moves a seed by a fifth.
-    runs = judge("heat", ["final_relative"], range(10), tolerance=0.15, ceilings={"final_relative": 1e-6})
+    limits = {"floors": {"final_relative": 2.2e-7}, "ceilings": {"final_relative": 1e-6}}
+    runs = judge("heat", ["final_relative"], range(10), **limits)
     assert max(runs["parameters"]) <= 3216
     assert max(runs["final_relative"]) < min(runs["persistence_final_relative"]) / 10
     i = np.arange(1, 25)[:, None]
@@ -83,10 +84,10 @@ def test_heat(judge):
 
 def test_heat_long(judge):
     # Rounding alone moves one seed's error after 100 steps by up to 57%, and after one step by up to 17%.
-    # The first step is therefore what the usual 5% guards, over eight seeds.
-    tolerance = dict.fromkeys(["lno_final_relative", "fno_final_relative", "transfer_mean"], 0.15)
-    names = [*tolerance, "lno_first_step_relative", "fno_first_step_relative"]
-    runs = judge("heat-long", names, range(8), tolerance=tolerance, ceilings={"lno_final_relative": 0.005})
+    # The last step therefore counts only from the level of the worst seed up, and the first step in full.
+    floors = {"lno_final_relative": 0.002, "fno_final_relative": 0.006, "transfer_mean": 0.01}
+    names = [*floors, "lno_first_step_relative", "fno_first_step_relative"]
+    runs = judge("heat-long", names, range(8), floors=floors, ceilings={"lno_final_relative": 0.005})
     assert max(runs["final_relative"]) < 0.005
     assert min(runs["persistence_final_relative"]) > 0.3
     assert all(growth < 1.05 for growth in runs["lno_long_growth"] + runs["fno_long_growth"])

@@ -204,8 +204,7 @@ def test_report_shows_failures_that_are_not_verdicts(project):
 
 
 def test_the_manual_page_runs(project, pytestconfig):
-    page = (pytestconfig.rootpath / "docs/your-model.md").read_text()
-    gates, properties = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    gates, *_, properties = manual(pytestconfig)
     assert len(gates.splitlines()) < 20
     project.pytester.makepyfile(test_model=gates, test_properties=properties)
     assert project.run("test_model.py").statuses == ["missing baseline"] * 2
@@ -214,3 +213,23 @@ def test_the_manual_page_runs(project, pytestconfig):
     assert (result.ret, result.statuses) == (0, ["passed", "unchanged"])
     assert result.report["outcomes"] == {"passed": 2 + properties.count("def test_")}
     assert json.loads(project.baselines()[0].read_text())["metrics"]["relative_error"][0] < 0.1
+
+
+@pytest.mark.parametrize(("index", "library"), [(1, "equinox"), (2, "flax.nnx"), (3, "torch._dynamo")])
+def test_the_manuals_example_for_each_framework(project, pytestconfig, index, library):
+    pytest.importorskip(library)  # Here, since the run below would unload it again.
+    example = manual(pytestconfig)[index]
+    project.pytester.makepyfile(test_model=example)
+    project.accept()
+    assert project.run().statuses == ["passed", "unchanged"]
+    assert library.partition(".")[0] in json.loads(project.baselines()[0].read_text())["environment"]
+    project.pytester.makepyfile(test_model=example.replace("64", "2048").replace("range(50)", "range(1)"))
+    assert project.run("-k", "error").statuses == ["regressed"]
+    if "torch" in library:  # The others' steps are timed in test_timing.py.
+        (speed,) = project.run("-k", "speed").verdicts
+        assert (speed["status"], speed["details"][0][:9]) == ("regressed", "grew most")
+
+
+def manual(pytestconfig):
+    page = (pytestconfig.rootpath / "docs/your-model.md").read_text()
+    return re.findall(r"```python\n(.*?)```", page, re.DOTALL)
