@@ -19,7 +19,8 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
-# Each subject does STEPS equal pieces of work. Another SCALE changes the code but not the work.
+# Each subject does STEPS equal pieces of work. Another SCALE changes the code but not the work, provided that
+# no function such as `sin` takes a short cut for small values.
 SUBJECTS = {
     "jax": """
 import jax, jax.numpy as jnp
@@ -28,7 +29,7 @@ def subject(trial):
     layer, shape = [
         (lambda x: jnp.tanh(SCALE * x @ x), (192, 192)),
         (lambda x: SCALE * jnp.fft.irfft2(jnp.fft.rfft2(x), x.shape[1:]), (8, 64, 64)),
-        (lambda x: jnp.sin(SCALE * (jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - x)), (256, 256)),
+        (lambda x: jnp.tanh(SCALE * (jnp.roll(x, 1, 0) + jnp.roll(x, -1, 1) - x)), (256, 256)),
     ][trial % 3]
     steps = lambda x: jax.lax.fori_loop(0, STEPS, lambda _, y: layer(y), x)
     return steps, jax.random.normal(jax.random.key(trial), shape)
@@ -126,7 +127,7 @@ def measure(folder, part, trials, loads):
     subprocess.run([*git, "commit", "-qm", "Baselines"], check=True)
     for load in ["idle"] if fine else loads:
         for change, count in (steps, trials // 2 if fine else trials), (slower, trials // 2):
-            write_model(change, 0.9 + change / 2000)
+            write_model(change, 0.9901)
             tests = [f"test_model.py::test_speed[{trial}]" for trial in range(count)]
             with busy_core() if load == "busy" else contextlib.nullcontext():
                 pytest(folder, *tests, "--neurop-report=report", "--junitxml=report/junit.xml")
