@@ -1,8 +1,10 @@
-"""Time, FLOPs and memory of any JAX function."""
+"""Time, FLOPs and memory of a model or function, and of each layer in it."""
 
+from neurop.profiling.costs import Cost, LayerCost, Profile
 from neurop.profiling.device import Ceilings, ceilings
-from neurop.profiling.display import plot_sweep, table
-from neurop.profiling.layers import Cost, LayerCost, Profile, profile, trace
+from neurop.profiling.display import compare, plot_sweep, table, write_page
+from neurop.profiling.layers import profile
+from neurop.profiling.model import profile_model, trace
 from neurop.profiling.timeline import layer_seconds
 from neurop.profiling.timer import Call, Ratio, paired_ratio, time_in_turn
 
@@ -14,11 +16,14 @@ __all__ = [
     "Profile",
     "Ratio",
     "ceilings",
+    "compare",
     "layer_seconds",
     "paired_ratio",
     "plot_sweep",
     "profile",
+    "profile_model",
     "table",
     "time_in_turn",
     "trace",
+    "write_page",
 ]

@@ -1,10 +1,6 @@
-"""The cost of each of a model's layers, forward and backward, beside that of the whole."""
+"""The cost of layers that are compiled and timed one by one, forward and backward."""
 
-import dataclasses
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -13,41 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from neurop.errors import InputError
-from neurop.files import PathLike, atomic_write
+from neurop.profiling.costs import Cost, LayerCost, Profile
 from neurop.profiling.device import Ceilings, ceilings
 from neurop.profiling.program import Compiled, FlatFunction, compile_flat, donated_inputs
 from neurop.profiling.timer import time_in_turn
 
 Layer = tuple[Callable[..., Any], Sequence[Any]]
-
-
-@dataclass(frozen=True)
-class Cost:
-    seconds: float
-    compile_seconds: float
-    flops: float
-    temporary_bytes: int
-    moved_bytes: int
-    matrix_share: float
-    memory_share: float
-    has_loop: bool
-
-
-@dataclass(frozen=True)
-class LayerCost:
-    forward: Cost
-    backward: Cost | None
-
-
-@dataclass(frozen=True)
-class Profile:
-    layers: dict[str, LayerCost]
-    whole: LayerCost | None
-    ceilings: Ceilings
-
-    def as_dict(self) -> dict[str, Any]:
-        """Plain data, ready for JSON."""
-        return dataclasses.asdict(self)
 
 
 def profile(
@@ -76,40 +43,31 @@ def profile(
     return Profile(dict(zip(layers, rows, strict=False)), rows[-1] if whole else None, limits)
 
 
-def trace(layers: Mapping[str, Layer], path: PathLike, *, backward: bool = True) -> None:
-    """Write a trace of three calls of each pass to `path`, as gzipped JSON that Perfetto opens."""
-    calls = {
-        f"{name} {direction}": program.call
-        for name, layer in layers.items()
-        for direction, program in _compile(name, layer, backward).items()
-    }
-    for call in calls.values():
-        call.timed()
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder, create_perfetto_trace=True):
-            for name, call in [*calls.items()] * 3:
-                with jax.profiler.TraceAnnotation(name):
-                    call.timed()
-        with atomic_write(path) as file:
-            file.write(next(Path(folder).rglob("perfetto_trace.json.gz")).read_bytes())
+def checked(name: str, layer: Layer) -> Layer:
+    if not (isinstance(layer, tuple) and len(layer) == 2 and isinstance(layer[1], tuple | list)):
+        raise InputError(f"layer {name!r} must be a pair (function, tuple of arguments)")
+    return layer
 
 
 def _compile(name: str, layer: Layer, backward: bool) -> dict[str, Compiled]:
-    if not (isinstance(layer, tuple) and len(layer) == 2 and isinstance(layer[1], tuple | list)):
-        raise InputError(f"layer {name!r} must be a pair (function, tuple of arguments)")
-    forward = FlatFunction(*layer)
+    forward = FlatFunction(*checked(name, layer))
     if not forward.arrays:
         raise InputError(f"layer {name!r} has no array argument, so its work would be folded into a constant")
     programs = {"forward": compile_flat(forward, forward.arrays, donated_inputs(forward.trace()))}
-    if backward:
-        try:
-            outputs, pullback = jax.jit(_linearized(forward))(*forward.arrays)
-            reverse = FlatFunction(pullback, [jax.tree.map(jnp.ones_like, outputs)])
-            if outputs and any(map(eqx.is_inexact_array, forward.arrays)):
-                programs["backward"] = compile_flat(reverse, reverse.arrays, ())
-        except (ValueError, NotImplementedError) as error:
-            raise InputError(f"layer {name!r} has no backward pass; use backward=False ({error})") from error
-    return programs
+    try:
+        reverse = compile_backward(forward) if backward else None
+    except (ValueError, NotImplementedError) as error:
+        raise InputError(f"layer {name!r} has no backward pass; use backward=False ({error})") from error
+    return programs | ({"backward": reverse} if reverse else {})
+
+
+def compile_backward(forward: FlatFunction) -> Compiled | None:
+    """The pullback alone, if there is anything to differentiate."""
+    outputs, pullback = jax.jit(_linearized(forward))(*forward.arrays)
+    if not (outputs and any(map(eqx.is_inexact_array, forward.arrays))):
+        return None
+    reverse = FlatFunction(pullback, [jax.tree.map(jnp.ones_like, outputs)])
+    return compile_flat(reverse, reverse.arrays, ())
 
 
 def _linearized(function: FlatFunction) -> Callable[..., Any]:
@@ -125,13 +83,5 @@ def _linearized(function: FlatFunction) -> Callable[..., Any]:
 
 
 def _cost(program: Compiled, seconds: float, limits: Ceilings) -> Cost:
-    return Cost(
-        seconds,
-        program.compile_seconds,
-        program.flops,
-        program.temporary_bytes,
-        program.moved_bytes,
-        matrix_share=program.flops / seconds / limits.flops_per_second,
-        memory_share=program.moved_bytes / seconds / limits.bytes_per_second,
-        has_loop=program.has_loop,
-    )
+    others = {name: getattr(program, name) for name in ("compile_seconds", "temporary_bytes", "has_loop")}
+    return Cost.of(seconds, program.flops, program.moved_bytes, limits, **others)

@@ -55,6 +55,16 @@ class FlatFunction:
         """The function and its arguments, around other arrays."""
         return eqx.combine(jax.tree.unflatten(self._structure, arrays), self._constants)
 
+    def on_host(self) -> Call:
+        """The function as it is. It may change or donate its arguments, so each call gets its own."""
+
+        def call(function: Callable[..., Any], *arguments: Any) -> Any:
+            result = function(*arguments)
+            jax.block_until_ready(jax.live_arrays())  # It may keep arrays that JAX is still at work on.
+            return result
+
+        return Call(call, lambda: self.filled(jax.block_until_ready([each.copy() for each in self.arrays])))
+
     def result(self, outputs: Sequence[jax.Array]) -> Any:
         """What the original function returns, given what the flat one did."""
         structure: Any = self._output_structure
@@ -107,6 +117,10 @@ def scopes_in_cache_key() -> Iterator[None]:
         jax.config.update(option, before)
 
 
+def _name(operation: Any) -> str:
+    return operation.location.name_str if isinstance(operation.location, ir.NameLoc) else ""
+
+
 def _spell_out_scopes(module: Any) -> None:
     """Put its callers' scopes into each operation's name, in a copy of its function for each call.
 
@@ -116,8 +130,7 @@ def _spell_out_scopes(module: Any) -> None:
 
     def visit(parent: Any, prefix: str) -> None:
         for operation in (each.operation for region in parent.regions for block in region for each in block):
-            location = operation.location
-            name = prefix + (location.name_str if isinstance(location, ir.NameLoc) else "")
+            name = prefix + _name(operation)
             if operation.name == "func.call":
                 callee = functions[operation.attributes["callee"].value].clone(ir.InsertionPoint(module.body))
                 callee.attributes["sym_name"] = symbol = ir.StringAttr.get(f"scoped{next(numbers)}")
@@ -129,6 +142,15 @@ def _spell_out_scopes(module: Any) -> None:
 
     with module.context, ir.Location.unknown():
         visit(functions["main"], "")
+
+
+def _name_transpose_after_product(operation: Any) -> Any:
+    """XLA makes one product of the two, named after the transpose, which `vmap` adds outside the layer."""
+    if operation.name == "stablehlo.transpose":
+        source = operation.operands[0].owner
+        if not isinstance(source, ir.Block) and _name(source).endswith("dot_general"):
+            operation.location = source.location
+    return ir.WalkResult.ADVANCE
 
 
 @dataclass(frozen=True)
@@ -148,8 +170,10 @@ def compile_flat(function: Callable[..., Any], arrays: Sequence[Any], donated: S
     with quiet_donation(), scopes_in_cache_key():
         # A new function each time, or JAX's caches would hide the cost of compiling.
         lowered = jax.jit(lambda *inputs: function(*inputs), donate_argnums=donated).lower(*placed)
+        module: Any = lowered.compiler_ir()
+        module.operation.walk(_name_transpose_after_product)
         if isinstance(getattr(function, "__self__", None), jax.export.Exported):
-            _spell_out_scopes(lowered.compiler_ir())
+            _spell_out_scopes(module)
         executable = lowered.compile()
     compile_seconds = time.perf_counter() - start
 

@@ -8,9 +8,8 @@ import functools
 import inspect
 import re
 import sys
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import FrameType
 from typing import Any
 
@@ -29,7 +28,7 @@ class Scopes:
 
     def __init__(self, cache_key: Hashable = True) -> None:
         self.cache_key, self.saw_torch = cache_key, False
-        self.parameters: Counter[str] = Counter()
+        self.parameters: dict[str, int] = {}
         self._open: list[tuple[Any, FrameType]] = []
         self._linen_path: tuple[str, ...] = ()
         self._bases = tuple(
@@ -51,16 +50,13 @@ class Scopes:
                 stack.enter_context(linen.intercept_methods(self._linen_method))
             yield
 
-    @contextmanager
-    def of_torch(self) -> Iterator[None]:
-        torch = sys.modules["torch"]
-
+    def of_torch(self) -> AbstractContextManager[None]:
         def scope(path: str) -> Any:
             self.saw_torch = True
-            return torch.profiler.record_function(path)
+            return sys.modules["torch"].profiler.record_function(path)
 
-        with self._wrapped(torch.nn.Module, "__call__", scope):
-            yield
+        nn = sys.modules.get("torch.nn")
+        return self._wrapped(nn.Module, "__call__", scope) if nn else nullcontext()
 
     @contextmanager
     def _wrapped(self, kind: type, name: str, scope: Callable[[str], Any]) -> Iterator[None]:
@@ -74,7 +70,7 @@ class Scopes:
             path = self._path(module, sys._getframe(1))
             self._open.append((module, sys._getframe()))
             try:
-                with scope(path) if path else ExitStack():
+                with scope(path) if path else nullcontext():
                     return bound(*arguments, **keywords)
             finally:
                 self._open.pop()
@@ -137,24 +133,16 @@ class Scopes:
             return method(*arguments, **keywords)
         path = (ROOT + "linen", *module.path)
         outer = self._linen_path
-        if not module.path:
-            self.parameters |= count_arrays(module.variables.get("params", {}), path[0])
+        weights = module.variables.get("params", {}).values()
+        own = jax.tree.leaves([each for each in weights if not isinstance(each, Mapping)])
+        self.parameters["/".join(path)] = sum(each.size for each in own)
         self._linen_path = path
         try:
             further = path[len(outer) :] if path[: len(outer)] == outer else path[-1:]
-            with jax.named_scope("/".join(further)) if further else ExitStack():
+            with jax.named_scope("/".join(further)) if further else nullcontext():
                 return method(*arguments, **keywords)
         finally:
             self._linen_path = outer
-
-
-def count_arrays(tree: Mapping[str, Any], prefix: str) -> Counter[str]:
-    """The numbers in nested dicts, by the path of the dict that holds them."""
-    counts: Counter[str] = Counter()
-    for keys, leaf in jax.tree.leaves_with_path(tree):
-        path = jax.tree_util.keystr(keys[:-1], simple=True, separator="/")
-        counts[f"{prefix}/{path}".strip("/")] += leaf.size
-    return counts
 
 
 def _subclasses(kind: type) -> list[type]:

@@ -1,41 +1,22 @@
 """Where the time of a call goes, read from the profilers of JAX and PyTorch."""
 
 import bisect
-import functools
-import os
-import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from neurop.errors import InputError
 from neurop.profiling import hlo
 from neurop.profiling.program import Compiled, current_device, scopes_in_cache_key
 from neurop.profiling.scopes import ROOT, Scopes
+from neurop.profiling.spans import CALL, Span, Usage, mean_call, repeat
 from neurop.profiling.timer import Call
 
 UNNAMED, MODEL = "(unnamed)", "(model)"
-MOST_CALLS = 40
-_CALL, WORK = "neurop call", "neurop work"
-
-Usage = dict[tuple[str, str], np.ndarray]
-"""Seconds, FLOPs and bytes moved in one call, for each path and direction."""
-
-
-class Span(NamedTuple):
-    start: float  # In nanoseconds.
-    end: float
-    layer: tuple[str, str]
-    depth: float  # Only the deepest of the open spans count.
-    flops: float = 0
-    moved_bytes: float = 0
 
 
 def layer_seconds(subject: Compiled | Call, seconds: float = 0.5) -> dict[str, float]:
@@ -59,25 +40,17 @@ def row_names(paths: Iterable[str]) -> dict[str, str]:
     }
 
 
-def measure(subject: Compiled | Call, scopes: Scopes, seconds: float) -> Usage:
+def measure(subject: Compiled | Call, scopes: Scopes, seconds: float, count: bool = False) -> Usage:
+    """PyTorch's FLOPs and bytes need `count`."""
     if isinstance(subject, Compiled):
         return _in_jax(subject.call, seconds, subject.call.function.as_text())  # type: ignore[attr-defined]
-    with ExitStack() as stack:
-        for context in (scopes.of_jax, scopes_in_cache_key, *[scopes.of_torch] * ("torch" in sys.modules)):
-            stack.enter_context(context())
+    with scopes.of_jax(), scopes.of_torch(), scopes_in_cache_key():
         subject.timed()
-        return in_torch(subject, seconds) if scopes.saw_torch else _in_jax(subject, seconds, None)
+        if not scopes.saw_torch:
+            return _in_jax(subject, seconds, None)
+        from neurop.profiling import pytorch
 
-
-def _repeat(call: Call, seconds: float, annotate: Any) -> None:
-    deadline = time.perf_counter() + seconds
-    for done in range(1, MOST_CALLS + 1):
-        arguments = call.arguments()
-        with annotate(_CALL):
-            result = call.wait_for(*arguments)
-        del result  # Off the clock, as in the timer.
-        if done >= 3 and time.perf_counter() > deadline:
-            break
+        return pytorch.measure(subject, seconds, count)
 
 
 def _in_jax(call: Call, seconds: float, text: str | None) -> Usage:
@@ -86,11 +59,11 @@ def _in_jax(call: Call, seconds: float, text: str | None) -> Usage:
     call.timed()
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder, profiler_options=options):
-            _repeat(call, seconds, jax.profiler.TraceAnnotation)
+            repeat(call, seconds, jax.profiler.TraceAnnotation)
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     calls, ends, programs = [], defaultdict(list), defaultdict(list)
     for event in (event for plane in data.planes for line in plane.lines for event in line.events):
-        if event.name == _CALL:
+        if event.name == CALL:
             calls.append((event.start_ns, event.end_ns))
         elif event.name.startswith("end: "):
             ends[event.name.removeprefix("end: ")].append(event.start_ns)
@@ -113,7 +86,7 @@ def _in_jax(call: Call, seconds: float, text: str | None) -> Usage:
             spans.append(
                 Span(start, max([end, *marks]), operation.layer or ("", "forward"), depth, *costs[name])
             )
-    return _mean_call(calls, spans)
+    return mean_call(calls, spans)
 
 
 def _costs(operation: hlo.Operation) -> tuple[float, float]:
@@ -124,66 +97,3 @@ def _live_programs(name: Any) -> Iterator[str]:
     """Newest first, so those with scopes come before those that host code compiled without them."""
     for executable in current_device().client.live_executables():
         yield from (module.to_string() for module in executable.hlo_modules() if module.name == name)
-
-
-def in_torch(call: Call, seconds: float) -> Usage:
-    """Call it inside `Scopes.of_torch`. A backward operation has the sequence number of its forward one."""
-    torch = sys.modules["torch"]
-    if torch.cuda.is_initialized() and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1":
-        raise InputError("on a GPU, PyTorch's layers can be timed only with CUDA_LAUNCH_BLOCKING=1")
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it prints a line at each start and stop.
-    with torch.autograd.profiler.profile(use_kineto=True) as profiler:
-        _repeat(call, seconds, torch.profiler.record_function)
-    calls, spans = [], []
-    paths: dict[int, str] = {}
-    enclosing = [Span(0, np.inf, ("", "forward"), 0)]
-    for event in sorted(profiler.kineto_results.events(), key=lambda each: (each.start_ns(), -each.end_ns())):
-        name, start, end = event.name(), event.start_ns(), event.end_ns()
-        while enclosing[-1].end <= start:
-            enclosing.pop()
-        path, direction = layer = enclosing[-1].layer
-        if name == _CALL:
-            calls.append((start, end))
-        elif name.startswith(WORK):
-            spans.append(Span(start, start, layer, 0, *map(float, name.split()[-2:])))
-        elif name.startswith("autograd::engine::evaluate_function"):
-            # A node without a number adds a gradient to its weight, right after the node that made it.
-            source = paths.get(event.sequence_nr(), spans[-1].layer[0] if spans else "")
-            enclosing.append(Span(start, end, (source, "backward"), len(enclosing)))
-            spans.append(enclosing[-1])
-        elif event.is_user_annotation():
-            enclosing.append(Span(start, end, (f"{path}/{name}".lstrip("/"), direction), len(enclosing)))
-            spans.append(enclosing[-1])
-        elif direction == "forward" and event.sequence_nr() >= 0:
-            paths[event.sequence_nr()] = path
-    return _mean_call(calls, spans)
-
-
-def _mean_call(calls: list[tuple[float, float]], spans: list[Span]) -> Usage:
-    """Over the faster half of the calls, since noise only adds."""
-    spans.sort()
-    starts = [span.start for span in spans]
-    kept = sorted(calls, key=lambda call: call[1] - call[0])[: (len(calls) + 1) // 2]
-    usage: Usage = defaultdict(functools.partial(np.zeros, 3))
-    for start, end in kept:
-        inside = spans[bisect.bisect_left(starts, start) : bisect.bisect_right(starts, end)]
-        for span in inside:
-            usage[span.layer][1:] += span.flops, span.moved_bytes
-        for layer, nanoseconds in own_times(inside, start, end).items():
-            usage[layer][0] += nanoseconds / 1e9
-    return {layer: costs / len(kept) for layer, costs in usage.items()}
-
-
-def own_times(spans: list[Span], start: float, end: float) -> dict[tuple[str, str], float]:
-    """Each moment is shared equally among the deepest spans that are open, whatever their threads."""
-    edges = [(min(edge, end), index) for index, span in enumerate(spans) for edge in span[:2]]
-    times: dict[tuple[str, str], float] = defaultdict(float)
-    running: set[int] = set()
-    for moment, index in [*sorted(edges), (end, -1)]:
-        deepest = max((spans[each].depth for each in running), default=0)
-        layers = [spans[each].layer for each in running if spans[each].depth == deepest] or [("", "forward")]
-        for layer in layers:
-            times[layer] += (moment - start) / len(layers)
-        running ^= {index}
-        start = moment
-    return times

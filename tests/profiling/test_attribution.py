@@ -9,7 +9,8 @@ import pytest
 
 from neurop.profiling import Call, hlo, layer_seconds
 from neurop.profiling.program import FlatFunction, compile_flat
-from neurop.profiling.timeline import Span, own_times, row_names
+from neurop.profiling.spans import Span, own_times
+from neurop.profiling.timeline import row_names
 from neurop.testing.exported import Program
 
 X = np.full((128, 128), 0.01, np.float32)
@@ -119,3 +120,12 @@ def test_only_the_users_scopes_make_a_path(source, layer):
 def test_threads_share_the_time_that_they_overlap_and_a_loop_keeps_only_its_gaps():
     spans = [Span(10, 90, "loop", 0), Span(20, 60, "a", np.inf), Span(40, 70, "b", np.inf)]
     assert own_times(spans, 0, 100) == {("", "forward"): 20, "loop": 30, "a": 30, "b": 20}
+
+
+def test_a_product_keeps_its_layer_when_vmap_transposes_it():
+    flat = FlatFunction(
+        eqx.filter_vmap(eqx.nn.MLP(128, 64, 32, 1, key=jax.random.key(0), use_final_bias=False)), [X]
+    )
+    text = Program.of(flat, ()).compile(flat.arrays).call.function.as_text()
+    paths = {each.layer[0] for each in hlo.operations(text).values() if each.code == "dot"}
+    assert set(row_names(paths).values()) == {"layers.0", "layers.1"}

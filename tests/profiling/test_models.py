@@ -1,0 +1,162 @@
+"""Profiles of whole models, checked against counts by hand and against planted delays."""
+
+import dataclasses
+import time
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from rich.console import Console
+
+from neurop.errors import InputError
+from neurop.profiling import compare, profile_model, table
+
+N = 64
+X = np.full((N, N), 1 / N, np.float32)
+PRODUCT = 2 * N**3
+
+
+def quick(*subject, **options):
+    return profile_model(*subject, seconds=0, **options)
+
+
+def flops(profile, direction="forward"):
+    return {path: count for path, row in profile.layers.items() if (count := getattr(row, direction).flops)}
+
+
+def parameters(profile):
+    return {path: row.parameters for path, row in profile.layers.items() if row.parameters}
+
+
+def text(rich_table):
+    console = Console(width=80, record=True)
+    console.print(rich_table)
+    return [line.split() for line in console.export_text().splitlines()]
+
+
+def scoped(weights, x):
+    with jax.named_scope("[/b]outer"):
+        x = x @ weights["other"]
+    with jax.named_scope("loop"):
+        x = x @ weights["loop"]["own"]
+        with jax.named_scope("body"):
+            return jax.lax.scan(lambda x, _: (x @ weights["loop"]["body"], None), x, length=50)[0]
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return quick(scoped, {"other": X, "loop": {"own": X, "body": X}}, X)
+
+
+def test_a_row_counts_only_its_own_work_and_every_trip_of_a_loop(plain):
+    assert flops(plain) == {"[/b]outer": PRODUCT, "loop": PRODUCT, "loop/body": 50 * PRODUCT}
+    assert flops(plain, "backward")["loop/body"] == pytest.approx(100 * PRODUCT, rel=0.01)
+    assert parameters(plain) == {"loop": N * N, "loop/body": N * N}
+    assert plain.layers["(unnamed)"].forward.seconds > 0
+    assert plain.whole.forward.flops == 52 * PRODUCT
+    assert plain.whole.backward.compile_seconds > 0
+    body = plain.layers["loop/body"].forward
+    assert body.matrix_share == pytest.approx(body.flops / body.seconds / plain.ceilings.flops_per_second)
+
+
+def test_folding_and_the_table_add_what_is_inside_a_layer(plain):
+    folded = plain.folded(1)
+    inside = plain.layers["loop"].forward.seconds + plain.layers["loop/body"].forward.seconds
+    assert folded.layers["loop"].forward.seconds == pytest.approx(inside)
+    assert (flops(folded)["loop"], parameters(folded)) == (51 * PRODUCT, {"loop": 2 * N * N})
+    assert ["loop", f"{1e3 * inside:.3f}"] in [line[:2] for line in text(table(plain))]
+    with pytest.raises(InputError, match="depth"):
+        plain.folded(0)
+
+
+def test_comparison_matches_rows_by_their_paths(plain):
+    body = plain.layers["loop/body"]
+    slower = [dataclasses.replace(cost, seconds=3 * cost.seconds) for cost in body.passes]
+    layers = {"loop/body": type(body)(*slower), "extra": body}
+    lines = text(compare(plain, dataclasses.replace(plain, layers=layers)))
+    ratios = {line[0]: line[-1] for line in lines if line}
+    assert [ratios[name] for name in ("body", "extra", "(unnamed)")] == ["3.00", "new", "gone"]
+
+
+def test_a_loop_whose_trips_depend_on_values_counts_them_and_has_no_backward_pass():
+    @jax.named_scope("solver")
+    def solve(x, trips):
+        return jax.lax.while_loop(lambda s: s[0] < trips, lambda s: (s[0] + 1, s[1] @ x), (0, x))[1]
+
+    profile = quick(solve, X, np.array(7))
+    assert (flops(profile), profile.whole.backward) == ({"solver": 7 * PRODUCT}, None)
+
+
+def test_flops_of_convolutions_transforms_and_tiny_loops():
+    def stages(x, kernel):
+        def halve(x):
+            return jax.lax.fori_loop(0, 100, lambda _, y: y * y, x)
+
+        convolved = jax.named_scope("conv")(jax.lax.conv)(x.reshape(1, 4, 32, 32), kernel, (1, 1), "VALID")
+        return convolved, jax.named_scope("fft")(jnp.fft.rfft)(x), jax.named_scope("tiny")(halve)(x[0, 0])
+
+    counts = flops(quick(stages, X, np.ones((5, 4, 3, 3), np.float32), backward=False))
+    assert counts == {"conv": 2 * 5 * 30 * 30 * 4 * 9, "fft": 2.5 * N * N * 6, "tiny": 100}
+
+
+def test_an_equinox_model_and_its_training_step():
+    model = eqx.nn.MLP(
+        N, N, N, 1, jax.nn.identity, use_bias=False, use_final_bias=False, key=jax.random.key(0)
+    )
+    for _ in range(2):  # The second finds the first's traces in JAX's caches.
+        profile = quick(eqx.filter_jit(eqx.filter_vmap(model)), X, backward=False)
+        assert flops(profile) == {"layers.0": PRODUCT, "layers.1": PRODUCT}
+        assert parameters(profile) == {"layers.0": N * N, "layers.1": N * N}
+    step = quick(eqx.filter_grad(lambda model, x: jnp.sum(jax.vmap(model)(x) ** 2)), model, X)
+    assert flops(step)["layers.0"] == PRODUCT
+    assert [flops(step, "backward")[f"layers.{i}"] for i in (0, 1)] == [PRODUCT, 2 * PRODUCT]
+
+
+def test_flax_models_of_both_kinds():
+    nnx, linen = pytest.importorskip("flax.nnx"), pytest.importorskip("flax.linen")
+    rngs = nnx.Rngs(0)
+    model = nnx.Sequential(nnx.Linear(N, N, use_bias=False, rngs=rngs), nnx.BatchNorm(N, rngs=rngs))
+    profile = quick(model, X, backward=False)
+    assert flops(profile)["layers.0"] == PRODUCT
+    assert parameters(profile) == {"layers.0": N * N, "layers.1": 2 * N}
+    assert not model.layers[1].mean[...].any()
+
+    model = linen.Sequential([linen.Sequential([linen.Dense(N, use_bias=False)])])
+    profile = quick(model, {"params": {"layers_0": {"layers_0": {"kernel": X}}}}, X)
+    assert (flops(profile), parameters(profile)) == (
+        {"layers_0/layers_0": PRODUCT},
+        {"layers_0/layers_0": N * N},
+    )
+    assert flops(profile, "backward") == {"layers_0/layers_0": 2 * PRODUCT}
+
+
+def test_a_pytorch_model_gets_its_delays_in_the_right_rows_and_stays_as_it_was():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+
+    class Delay(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: time.sleep(0.02) or x.clone())
+        backward = staticmethod(lambda context, gradient: time.sleep(0.04) or gradient)
+
+    class Slow(nn.Module):
+        def forward(self, x):
+            return Delay.apply(x)
+
+    model = nn.Sequential(nn.Linear(8, 8, bias=False), nn.Sequential(Slow(), nn.BatchNorm1d(8)))
+    profile = quick(model, torch.ones(4, 8))
+    for direction, delay in (("forward", 0.02), ("backward", 0.04)):
+        seconds = {path: getattr(row, direction).seconds for path, row in profile.layers.items()}
+        assert max(seconds, key=seconds.get) == "1/0"
+        assert delay / 2 < seconds["1/0"] < 10 * delay
+    assert flops(profile)["0"] == flops(profile, "backward")["0"] == 2 * 4 * 8 * 8
+    assert parameters(profile) == {"0": 64, "1/1": 16}
+    assert (model[0].weight.grad, model[1][1].num_batches_tracked) == (None, 0)
+
+
+def test_numpy_time_has_no_name():
+    square = jax.jit(jax.named_scope("square")(lambda x: x @ x))
+    profile = quick(lambda x: time.sleep(0.02) or square(np.asarray(x)), X)
+    assert flops(profile) == {"square": PRODUCT}
+    assert profile.layers["(unnamed)"].share > 0.5
