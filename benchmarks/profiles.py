@@ -49,13 +49,13 @@ def training_step():
     model, inputs = models.FNO(1, 1, (12, 12), key=KEY), field(16, 1, 64, 64)
     optimizer = optax.adam(1e-3)
     batch = inputs, inputs[::-1].copy(), np.ones(16, np.float32)
-    return steps.training_step, model, optimizer.init(model), batch, training.relative_l2_loss, optimizer
+    return steps.training_step, model, optimizer.init(model), batch, training.relative_error, optimizer
 
 
 def darcy_solver():
     from neurop import pde
 
-    return jax.jit(pde.solve_darcy), np.exp(field(8, 65, 65))
+    return jax.jit(pde.solve_darcy), np.exp(0.3 * field(8, 65, 65))
 
 
 def pdequinox_fno():

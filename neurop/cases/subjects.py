@@ -1,4 +1,4 @@
-"""What `neurop profile` measures: a case's network or a layer at some shape, taken apart."""
+"""What `neurop profile` measures: a case's network or a layer at some shape."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,6 @@ from neurop.cases.catalogue import CASES, recipe
 from neurop.errors import InputError
 from neurop.io.stored import check_size
 from neurop.models.base import check_counts
-from neurop.models.operator import Operator
 from neurop.pde import standard_normal
 from neurop.settings import Counts, Settings
 
@@ -74,27 +73,3 @@ def build(subject: str, settings: Mapping[str, Any], swept: Mapping[str, int]) -
     check_size(f"a field of shape {shape}", 4 * math.prod(shape) * getattr(model, "width", 1))
     eqx.filter_eval_shape(model, jax.ShapeDtypeStruct(shape, np.float32))  # Fails early on too few points.
     return model, standard_normal(0, shape).astype(np.float32)
-
-
-def layers_of(model: Any, inputs: Any) -> dict[str, tuple[Any, tuple[Any]]]:
-    """Each layer with the input that it gets inside the model."""
-    layers: dict[str, tuple[Any, tuple[Any]]] = {}
-
-    def through(name: str, layer: Any, field: Any) -> Any:
-        layers[name] = layer, (field,)
-        return eqx.filter_jit(lambda layer, field: layer(field))(layer, field)
-
-    if isinstance(model, Operator):
-        field = through("lift", model.encode, inputs)
-        for number, block in enumerate(model.blocks, start=1):
-            total = through(f"{number} convolution", block.convolution, field) + through(
-                f"{number} bypass", block.bypass, field
-            )
-            field = through(f"{number} gelu", jax.nn.gelu, total)
-        if model.deeper is not None:
-            field = through(f"{len(model.blocks) + 1} to {model.depth}", model.deeper, field)
-        through("head", model.decode, field)
-    else:
-        for number, layer in enumerate(getattr(model, "layers", [model]), start=1):
-            inputs = through(f"{number} {type(layer).__name__}", layer, inputs)
-    return layers

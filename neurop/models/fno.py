@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
@@ -49,7 +50,12 @@ class FNO(Operator):
 
     def _lift_and_first_block(self, field: Array) -> Array:
         """The lift is linear, so it can follow the transform, which then has a few channels, not `width`."""
-        field = jnp.concatenate([self._with_positions(field), jnp.ones_like(field[:, :1])], axis=1)
-        lift, block = jnp.column_stack([self.lift.weight, self.lift.bias]), self.blocks[0]
-        bypass = jnp.matmul(block.bypass.weight, lift, precision="highest")
-        return activate(block.bypass.bias, block.convolution.convolve(field, lift), mix_points(bypass, field))
+        with jax.named_scope("lift"):
+            field = jnp.concatenate([self._with_positions(field), jnp.ones_like(field[:, :1])], axis=1)
+            lift, block = jnp.column_stack([self.lift.weight, self.lift.bias]), self.blocks[0]
+            weight = jnp.matmul(block.bypass.weight, lift, precision="highest")
+        convolved = block.convolution.convolve(field, lift)
+        with jax.named_scope("blocks.0"):  # The profiler names only the modules that are called.
+            with jax.named_scope("bypass"):
+                bypassed = mix_points(weight, field)
+            return activate(block.bypass.bias, convolved, bypassed)

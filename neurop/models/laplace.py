@@ -64,10 +64,16 @@ class LaplaceLayer(Module):
             return jnp.exp(-jnp.outer(self.poles, jnp.asarray(np.linspace(0, 1, points), self.poles.dtype)))
 
         rows = field.reshape(-1, self.in_points)
-        amplitudes = jnp.inner(rows, basis(self.in_points), precision="highest") * self.residues[None]
-        result = jnp.matmul(amplitudes, basis(self.out_points), precision="highest")
-        result += jnp.inner(rows, self.bypass, precision="highest") + self.bias[None]
-        return self.activation(result).reshape(*field.shape[:-1], self.out_points)
+        with jax.named_scope("transform"):
+            amplitudes = jnp.inner(rows, basis(self.in_points), precision="highest")
+        with jax.named_scope("mixing"):
+            amplitudes *= self.residues[None]
+        with jax.named_scope("inverse"):
+            result = jnp.matmul(amplitudes, basis(self.out_points), precision="highest")
+        with jax.named_scope("bypass"):
+            result += jnp.inner(rows, self.bypass, precision="highest") + self.bias[None]
+        with jax.named_scope("activation"):
+            return self.activation(result).reshape(*field.shape[:-1], self.out_points)
 
 
 class LNO(Module):

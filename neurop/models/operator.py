@@ -45,6 +45,7 @@ def mix_points(matrix: Float[Array, "outputs inputs"], field: Array) -> Array:
     return mixed.reshape(samples, len(matrix), *grid)
 
 
+@jax.named_scope("activation")
 @jax.checkpoint  # Computing it again for the gradient is faster than storing its intermediate values.
 def activate(bias: Array, *terms: Array) -> Array:
     """gelu(sum of terms + bias), with the grid as one axis: XLA vectorises only the last."""
@@ -60,7 +61,10 @@ class Block(eqx.Module):
     bypass: Pointwise
 
     def __call__(self, field: Array) -> Array:
-        return activate(self.bypass.bias, self.convolution(field), mix_points(self.bypass.weight, field))
+        convolved = self.convolution(field)
+        with jax.named_scope("bypass"):
+            bypassed = mix_points(self.bypass.weight, field)
+        return activate(self.bypass.bias, convolved, bypassed)
 
 
 class Stack(OwnChunkSize):
@@ -126,10 +130,10 @@ class Operator(Module):
         field = self._lift_and_first_block(field)
         for block in self.blocks[1:]:
             field = block(field)
-        return self.decode(field if self.deeper is None else self.deeper(field))
+        return self._head(field if self.deeper is None else self.deeper(field))
 
     def _lift_and_first_block(self, field: Array) -> Array:
-        return self.blocks[0](self.encode(field))
+        return self.blocks[0](self.lift(self._with_positions(field)))
 
     def _with_positions(self, field: Array) -> Array:
         if not self.coordinates:
@@ -137,13 +141,11 @@ class Operator(Module):
         positions = jnp.asarray(mesh(field.shape[2:], self.grid), field.dtype)
         return jnp.concatenate([field, jnp.broadcast_to(positions, (len(field), *positions.shape))], axis=1)
 
-    def encode(self, field: Array) -> Array:
-        """The lift of a (sample, channel, *grid) field."""
-        return self.lift(self._with_positions(field))
-
-    def decode(self, field: Array) -> Array:
-        """The head, and the factor 4 x (1 - x) along each axis that makes a zero boundary exact."""
-        field = self.output(activate(self.hidden.bias, mix_points(self.hidden.weight, field)))
+    def _head(self, field: Array) -> Array:
+        """Two layers, and the factor 4 x (1 - x) along each axis that makes a zero boundary exact."""
+        with jax.named_scope("hidden"):
+            field = activate(self.hidden.bias, mix_points(self.hidden.weight, field))
+        field = self.output(field)
         if self.zero_boundary:
             positions = mesh(field.shape[2:], self.grid)
             factor = np.prod(4 * positions * (1 - positions), axis=0)[None, None]

@@ -85,14 +85,16 @@ class PoleResidueConv(Module, OwnChunkSize):
         )
         kernel = later + jnp.pad(earlier[..., :-1], [(0, 0), (0, 0), (1, 0)])
         size = _fast_length(2 * points - 1)
-        spectrum, response = jnp.fft.rfft(field, size), jnp.fft.rfft(kernel, size)
+        with jax.named_scope("transform"):
+            spectrum, response = jnp.fft.rfft(field, size), jnp.fft.rfft(kernel, size)
         mixed = mix_channels(
             jnp.stack([spectrum.real, spectrum.imag]).transpose(3, 0, 1, 2),
             jnp.concatenate([response.real, response.imag], axis=1).transpose(2, 0, 1),
         )
-        result = jnp.fft.irfft(jax.lax.complex(*mixed.transpose(1, 2, 3, 0)), size)[..., :points]
-        # No interval ends at the first sample.
-        return result - jnp.einsum("si,iot->sot", field[..., 0], later, precision="highest")
+        with jax.named_scope("inverse"):
+            result = jnp.fft.irfft(jax.lax.complex(*mixed.transpose(1, 2, 3, 0)), size)[..., :points]
+            # No interval ends at the first sample.
+            return result - jnp.einsum("si,iot->sot", field[..., 0], later, precision="highest")
 
 
 class PoleResidueLNO(Operator):
@@ -147,6 +149,7 @@ def _phi(z: Array) -> tuple[Array, Array]:
     return first, jnp.where(small, series, (first - 1) / far)
 
 
+@jax.named_scope("kernel")
 def _exponential_sums(weights: Array, exponents: Array, count: int) -> Array:
     """Re sum_k weights[w, i, o, k] exp(n exponents[i, o, k]) for n < count.
 

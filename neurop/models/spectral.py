@@ -25,6 +25,7 @@ def check_modes(modes: Sequence[int]) -> tuple[int, ...]:
     return tuple(map(int, modes))
 
 
+@jax.named_scope("mixing")
 def mix_channels(
     spectrum: Float[Array, "*frequencies 2 sample inputs"],
     weight: Float[Array, "*frequencies inputs 2*outputs"],
@@ -93,8 +94,10 @@ class SpectralConv(Module):
         """The layer on (sample, channel, *grid), after the pointwise linear map `lift` if there is one."""
         axes = transform.plan(field.shape[2:], self.modes, self.grid, self.padding)
         fft = transform.uses_fft(axes, self.method)
-        spectrum = (transform.fft_analysis if fft else transform.matrix_analysis)(field, axes)
-        if lift is not None:
-            spectrum = jnp.inner(spectrum, lift, precision="highest")
+        with jax.named_scope("transform"):
+            spectrum = (transform.fft_analysis if fft else transform.matrix_analysis)(field, axes)
+            if lift is not None:
+                spectrum = jnp.inner(spectrum, lift, precision="highest")
         mixed = mix_channels(spectrum, self.weight)
-        return (transform.fft_synthesis if fft else transform.matrix_synthesis)(mixed, axes)
+        with jax.named_scope("inverse"):
+            return (transform.fft_synthesis if fft else transform.matrix_synthesis)(mixed, axes)

@@ -81,6 +81,7 @@ def _solve_now(a: np.ndarray, f: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 @functools.partial(jax.jit, static_argnums=2)
+@jax.named_scope("darcy")
 def _solve_traced(a: Array, f: Array, dtype: Any) -> Array:
     """Derivatives come from the equation itself, at the price of one more solve."""
     shape = a.shape

@@ -6,6 +6,7 @@ The number of iterations does not grow with the grid, but it does grow as the ro
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -29,6 +30,7 @@ class _State(NamedTuple):
     active: Array
 
 
+@jax.named_scope("conjugate gradients")
 def solve(resistance: Nodes, load: Interior, tolerance: float) -> Interior:
     """Solve for a resistance 1 / a and a load of order 1. A sample that this method does not suit is NaN."""
     exact = Operator.of(resistance)
@@ -84,6 +86,7 @@ def _preconditioner(resistance: Nodes, highest: Array, contrast: Array) -> Calla
         (scale[1:-1, 1:-1], rows[1:-1], columns[1:-1], 1 / (row_values[:, None] + column_values[None]))
     )
 
+    @jax.named_scope("preconditioner")
     def precondition(residual: Interior) -> Nodes:
         modes = _transform(inner_rows, inner_columns, inner_scale * residual)  # Square tables are symmetric.
         return scale * _transform(rows, columns, inverse_values[..., None] * modes)

@@ -38,6 +38,7 @@ class _Level(NamedTuple):
     second_half: int  # The corner of the half beyond the cut.
 
 
+@jax.named_scope("direct")
 def solve(resistance: Nodes, load: Interior, tolerance: float) -> Interior:
     operator = Operator.of(resistance)
     inverse = _factorise(operator)
@@ -50,6 +51,7 @@ def solve(resistance: Nodes, load: Interior, tolerance: float) -> Interior:
     return jnp.where(trusted, refine(operator, load, correct, tolerance), jnp.nan)
 
 
+@jax.named_scope("factorisation")
 def _factorise(operator: Operator) -> Callable[[Interior], Interior]:
     """The operator's inverse. Arrays here are (samples, nodes) or (samples, boxes, rows, columns)."""
     rows, columns, samples = operator.faces[0].shape
@@ -87,6 +89,7 @@ def _factorise(operator: Operator) -> Callable[[Interior], Interior]:
         below = around - jnp.einsum("sbki,sbkj->sbij", coupling, coupling, precision="highest"), level.ring
         factors.append((nodes[:, :size], nodes[:, size:], root, coupling))
 
+    @jax.named_scope("substitution")
     def inverse(load: Interior) -> Interior:
         u, partials = numbered(load), []
         for cut, ring, root, coupling in factors:

@@ -6,6 +6,7 @@ Arrays here are shaped (rows, columns, samples): with the samples last, small gr
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
@@ -39,6 +40,7 @@ class Operator(NamedTuple):
         rows, columns = self
         return rows[:-1], rows[1:], columns[:, :-1], columns[:, 1:]
 
+    @jax.named_scope("operator")
     def __call__(self, u: Nodes) -> Interior:
         # Differences first: summing diagonal and neighbour terms would cancel most digits on a fine grid.
         centre, (up, down, left, right) = u[1:-1, 1:-1], self.faces

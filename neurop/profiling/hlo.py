@@ -96,7 +96,7 @@ def operations(text: str) -> dict[str, Operation]:
             )
             if code != "parameter" and (source := re.search(r'op_name="([^"]*/[^"]*)"', attributes)):
                 new.layer = layer_of(source[1])
-            if not new.is_traced_inside:
+            if code == "fusion" or "small_call" in attributes:
                 new.layer = _busiest(new)
             for operand in new.operands:
                 operand.users.append(new)
@@ -131,7 +131,7 @@ def layer_of(source: str) -> tuple[str, str]:
     path = source = source.partition(";")[0]
     while path != (path := re.sub(r"(\w*)\(([^()]*)\)", unwrap, path)):
         pass
-    path = re.sub("/+", "/", path.rpartition("/")[0] + "/")
-    if is_backward := "transpose(" in source:  # JAX repeats the scopes around a checkpoint.
-        path = re.sub(r"(?<![^/])((?:[^/]+/)+)\1(?=checkpoint/|remat2/)", r"\1", path)
-    return _NO_LAYER.sub("", path).strip("/"), "backward" if is_backward else "forward"
+    path = re.sub("/+", "/", path)
+    if is_backward := "transpose(" in source:  # JAX repeats the scopes around a checkpoint or a branch.
+        path = re.sub(r"(?<![^/])((?:[^/]+/)+)(cond/)?\1(?=checkpoint|remat2|$)", r"\1", path)
+    return _NO_LAYER.sub("", path[: path.rfind("/") + 1]).strip("/"), "backward" if is_backward else "forward"

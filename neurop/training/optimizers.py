@@ -35,6 +35,7 @@ def _as_before(array: Array, like: Array) -> Array:
     return array.astype(like.dtype)
 
 
+@jax.named_scope("rotation")
 def _rotate(array: Array, bases: list[Array | None]) -> tuple[Array, list[Array]]:
     """Express every axis in its basis. Also gives each axis's unfolding, (axis, everything else)."""
     shape = array.shape
@@ -50,6 +51,7 @@ def _each(function: Any, *matrices: list[Array | None]) -> list[Array | None]:
     return [None if items[0] is None else function(*items) for items in zip(*matrices, strict=True)]
 
 
+@jax.named_scope("refresh")
 def _refresh(moments: _Moments) -> _Moments:
     """Turn the bases so that the covariances are diagonal again, and carry the moments along."""
 

@@ -56,7 +56,9 @@ def training_step(
         zero = jnp.zeros((), jnp.result_type(float)), jax.tree.map(jnp.zeros_like, parameters)
 
         def add(total: Any, piece: Any) -> Any:
-            return jax.tree.map(operator.add, total, gradient(*piece)), None
+            part = gradient(*piece)
+            with jax.named_scope("sum of chunks"):
+                return jax.tree.map(operator.add, total, part), None
 
         return jax.lax.scan(add, zero, pieces, unroll=chunks.abreast)[0]
 
@@ -65,8 +67,10 @@ def training_step(
     value, gradients = over_devices(chunked_on_cpu((model, loss), inputs, whole, accumulated))
     # JAX's gradient for a complex weight is the conjugate of the direction of ascent.
     gradients = jax.tree.map(lambda each: each.conj() if jnp.iscomplexobj(each) else each, gradients)
-    updates, optimizer_state = optimizer.update(gradients, optimizer_state, parameters)
-    return eqx.combine(optax.apply_updates(parameters, updates), model), optimizer_state, value * samples
+    with jax.named_scope("optimiser"):
+        updates, optimizer_state = optimizer.update(gradients, optimizer_state, parameters)
+        parameters = optax.apply_updates(parameters, updates)
+    return eqx.combine(parameters, model), optimizer_state, value * samples
 
 
 class Weights:

@@ -135,15 +135,6 @@ def test_the_resolution_study_shows_second_order_convergence(neurop):
     assert fine[1] == pytest.approx(coarse[0] - fine[0], rel=0.2)
 
 
-def test_profile_takes_a_case_apart_and_sweeps_a_layer(neurop):
-    status, output, _ = neurop("profile heat-reference --out one --trace trace.json.gz")
-    assert (status, "whole" in output, Path("trace.json.gz").exists()) == (0, True, True)
-    assert list(read("one/profile.json")["layers"]) == ["1 LaplaceLayer", "2 LaplaceLayer"]
-    assert neurop("profile spectral --batch 2 --width 2 --modes 2 --sweep resolution=8,16 --out two")[0] == 0
-    assert [row["shape"] for row in read("two/profile.json")] == [[2, 2, 8, 8], [2, 2, 16, 16]]
-    assert Path("two/sweep.png").exists()
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -110,6 +110,7 @@ def test_the_same_work_under_other_scopes_is_not_taken_from_the_cache():
         ),
         ("jit(f)/vmap(body)/cond/branch_1_fun/eqx.nn.Linear/ij,j->i/dot_general", ("body", "forward")),
         ("jit(f)/jvp(conv(3x3))/transpose", ("conv[3x3]", "forward")),
+        ("jit(f)/transpose(jvp(a))/jit(g)/cond/jit(f)/transpose(jvp(a))/jit(g)", ("a", "backward")),
         ("jit(f)/mul", ("", "forward")),
     ],
 )

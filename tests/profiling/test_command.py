@@ -75,6 +75,17 @@ def test_a_sweep_passes_each_value_and_replaces_only_its_own_files(profile):
         assert (status, "--overwrite" in output, Path("one/profile.json").read_text()) == (2, True, "mine")
 
 
+def test_a_case_and_a_layer_show_their_stages(profile):
+    assert profile("heat-reference --no-backward --out one")[0] == 0
+    assert {"layers.0/transform", "layers.1/bypass"} <= set(read("one/profile.json")["layers"])
+    assert profile("fno --batch 2 --width 2 --resolution 8,8 --modes 2 --set depth=2 --out two")[0] == 0
+    layers = read("two/profile.json")["layers"]
+    stages = ["bypass", "activation", *(f"convolution/{each}" for each in ("transform", "mixing", "inverse"))]
+    for path in (f"blocks.{block}/{stage}" for block in (0, 1) for stage in stages):
+        assert min(layers[path][direction]["seconds"] for direction in ("forward", "backward")) > 0
+    assert not [path for path in layers if path.count("blocks") > 1]
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
