@@ -3,6 +3,7 @@
 python tools/faults.py [WORD]...    only the faults whose name holds one of the words
 """
 
+import contextlib
 import re
 import shutil
 import subprocess
@@ -29,10 +30,11 @@ SPECTRAL, MODELS, LAPLACE, TRAINING, METRICS, DARCY, HEAT = (
     f"tests/properties/test_{name}.py"
     for name in ("spectral", "models", "laplace", "training", "metrics", "darcy_solver", "heat_solver")
 )
-PARITY, CASE, TIMING = (
+PARITY, CASE, TIMING, CALL = (
     "tests/accuracy/test_parity.py",
     "tests/accuracy/test_cases.py::test_",
     "benchmarks/test_timings.py::test_",
+    "benchmarks/test_calls.py::test_",
 )
 
 FAULTS = [
@@ -139,8 +141,8 @@ FAULTS = [
     Fault(
         "last batch dropped",
         "training/batches.py",
-        "math.ceil(self.samples / self.batch_size)",
-        "self.samples // self.batch_size",
+        "divmod(self.samples, self.batch_size)",
+        "self.samples // self.batch_size, 0",
         TRAINING,
     ),
     Fault(
@@ -167,34 +169,34 @@ FAULTS = [
     Fault(
         "no trapezoid weights",
         "metrics.py",
-        "quadrature(target.shape[2:], grid)",
-        'quadrature(target.shape[2:], "periodic")',
+        "quadrature(fields.shape[2:], grid)",
+        'quadrature(fields.shape[2:], "periodic")',
         METRICS,
     ),
     Fault(
         "no gradient clipping",
-        "cases/recipe.py",
+        "training/settings.py",
         "optimizer if clip is None else",
         "optimizer if True else",
         PARITY,
     ),
     Fault(
         "half the learning rate",
-        "cases/recipe.py",
+        "training/settings.py",
         '"constant": rate,',
         '"constant": rate / 2,',
         CASE + "darcy_reference",
     ),
     Fault(
         "tested on training data",
-        "cases/darcy.py",
-        "[parts[0], parts[1], parts[-1]]",
-        "[parts[0], parts[1], parts[0][: len(parts[-1])]]",
+        "problems/problem.py",
+        "return training, validation, test",
+        "return training, validation, tuple(part[: len(test[0])] for part in training)",
         "tests/properties/test_cases.py",
     ),
     Fault(
         "augmentation switched off",
-        "cases/learning.py",
+        "training/settings.py",
         'None if self.symmetries == "none" else random_symmetry',
         "None",
         CASE + "darcy",
@@ -212,6 +214,65 @@ FAULTS = [
         "CHUNK_POINTS = 16384",
         "CHUNK_POINTS = 2**30",
         TIMING + "training_step[large]",
+    ),
+    Fault(
+        "SOAP ignores its weight decay",
+        "training/optimizers.py",
+        "add_decayed_weights(weight_decay)",
+        "add_decayed_weights(0.0)",
+        TRAINING,
+    ),
+    Fault(
+        "plain Darcy by SuperLU alone",
+        "pde/darcy.py",
+        "iterate_on_threads(fields, forcings, u)",
+        "u.fill(np.nan)",
+        CALL + "solve_darcy[smooth-64]",
+    ),
+    Fault(
+        "heat solver runs twice",
+        "pde/heat.py",
+        "        return _march(",
+        "        _march(states, *rates.values(), steps=int(steps), dtype=dtype).block_until_ready()\n        return _march(",
+        CALL + "solve_heat",
+    ),
+    Fault(
+        "pendulum by a method of low order", "pde/pendulum.py", '"DOP853"', '"RK45"', CALL + "solve_pendulum"
+    ),
+    Fault(
+        "fit calls the device for each batch",
+        "training/batches.py",
+        "self.lay_out(SLAB_POINTS)",
+        "self.lay_out(1)",
+        CALL + "fit",
+    ),
+    Fault(
+        "predict takes one sample at a time",
+        "training/predicting.py",
+        "min(batch_size or fitting, count)",
+        "min(batch_size or 1 if padded else count, count)",
+        CALL + "predict",
+    ),
+    Fault(
+        "rollout is traced at every call",
+        "training/rollouts.py",
+        "prepared(_rollout, *arguments)(*arguments)",
+        "_rollout(*arguments)",
+        CALL + "rollout",
+    ),
+    Fault(
+        "files are read in tiny pieces",
+        "io/stored.py",
+        "TILE_BYTES = 2**20",
+        "TILE_BYTES = 2**12",
+        CALL + "read_fields",
+    ),
+    Fault(
+        "deep models are unrolled",
+        "models/operator.py",
+        "UNROLLED_BLOCKS = 6",
+        "UNROLLED_BLOCKS = 64",
+        CALL + "compiling_a_deep_model",
     ),
 ]
 
@@ -235,12 +296,22 @@ def first_failure(copy, *tests):
     return failed and failed[1]
 
 
-def plant_and_test(fault):
+@contextlib.contextmanager
+def planted(file, right, wrong):
+    """A copy of the working tree with its history, which the gates on plain calls compare with."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "neurop")
-        shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "runs", "__pycache__"))
-        path = copy / "neurop" / fault.file
-        path.write_text(path.read_text().replace(fault.right, fault.wrong))
+        subprocess.run(["git", "clone", "--quiet", ROOT, copy], check=True)
+        shutil.copytree(
+            ROOT, copy, ignore=shutil.ignore_patterns(".*", "runs", "__pycache__"), dirs_exist_ok=True
+        )
+        path = copy / "neurop" / file
+        path.write_text(path.read_text().replace(right, wrong))
+        yield copy
+
+
+def plant_and_test(fault):
+    with planted(fault.file, fault.right, fault.wrong) as copy:
         return first_failure(copy, fault.likely) or first_failure(copy, *MAIN_JOB)
 
 
@@ -254,8 +325,9 @@ def main(words):
             caught[fault.name] = plant_and_test(fault)
             print(f"{fault.name:<38}{caught[fault.name] or 'MISSED'}", flush=True)
     catchers = sorted(set(filter(None, caught.values())))
-    if catchers and (broken := first_failure(ROOT, *catchers)):
-        sys.exit(f"{broken} fails without any fault, so it proves nothing")
+    with planted("errors.py", "one line", "a single line") as copy:
+        if catchers and (broken := first_failure(copy, *catchers)):
+            sys.exit(f"{broken} fails after a harmless change, so it proves nothing")
     print(f"{sum(map(bool, caught.values()))} of {len(caught)} faults caught")
     sys.exit(not (caught and all(caught.values())))
 

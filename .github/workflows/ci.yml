@@ -18,6 +18,8 @@ jobs:
         python: ["3.11", "3.12"]
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # Plain calls are timed against their baselines' commits.
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
@@ -30,7 +32,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # The report's trends come from the baselines' history.
+          fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"

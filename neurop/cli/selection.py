@@ -1,17 +1,31 @@
 """The pytest plugin with which `neurop check` picks its tests, from whichever folder it is run in."""
 
+from collections.abc import Generator
+from typing import Any
+
 import pytest
 
 from neurop.testing.project import WITHOUT_HISTORY
 
 MAIN_JOB = ("tests/properties", "tests/accuracy", "benchmarks")
 INSTALLED_SUITE = "_suite"
+MOST_WORKERS = 8
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # pytest looks for it only around the paths as they were typed, and it must load before the options do.
     early_config.known_args_namespace.file_or_dir.append(str(early_config.rootpath / "conftest.py"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+    """Use every core, unless the user has chosen, or wants what only a single process can give."""
+    option = config.option
+    single = option.usepdb or option.benchmark_json or option.benchmark_save or option.benchmark_autosave
+    if getattr(option, "numprocesses", 0) is None and not (single or hasattr(config, "workerinput")):
+        option.numprocesses, option.maxprocesses, option.dist = "auto", MOST_WORKERS, "worksteal"
+    return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)

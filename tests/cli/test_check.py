@@ -1,5 +1,6 @@
 """How `neurop check` finds its suite and ends, on a stand-in suite that takes no time to collect."""
 
+import json
 import os
 from pathlib import Path
 
@@ -60,6 +61,20 @@ def test_the_installed_suite_runs_from_any_folder_and_is_left_alone(neurop, pack
     assert str(package) in output
     assert sorted(package.rglob("*")) == before
     assert Path("neurop-report/index.html").exists()
+
+
+def test_the_installed_suite_runs_on_workers_and_skips_what_needs_a_commit(neurop, package, monkeypatch):
+    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_benchmark.plugin,xdist.plugin")
+    monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "1")
+    test = "def test_it(timing_regression):\n    timing_regression(dict)\n"
+    write(
+        package / "_suite",
+        {MAIN_JOB[2]: test, MAIN_JOB[1]: "def test_it(worker_id): assert worker_id == 'gw0'"},
+    )
+    assert neurop("check -n0 benchmarks --neurop-update --neurop-baselines=stored")[0] == 0
+    assert neurop("check --neurop-baselines=stored")[0] == 0
+    (verdict,) = json.loads(Path("neurop-report/report.json").read_text())["verdicts"]
+    assert (verdict["status"], "no commit to compare with" in verdict["summary"]) == ("not judged", True)
 
 
 def test_the_installed_baselines_cannot_be_updated(neurop, package, monkeypatch):
