@@ -56,8 +56,9 @@ def run_bench(
         keys[pair] = {seed: hashlib.sha256(repr((depends, seed)).encode()).hexdigest()[:16] for seed in seeds}
 
     sources = [source for case in chosen.values() for source in case.problem.sources]
-    options: dict[str, Any] = {"resume": resume, "overwrite": overwrite, "inputs": sources}
-    with output_folder(out, "bench", FILES, [RUNS_FILE], **options) as output:
+    with output_folder(
+        out, "bench", FILES, [RUNS_FILE], resume=resume, overwrite=overwrite, inputs=sources
+    ) as output:
         runs = _stored_runs(output.progress / RUNS_FILE)
         write_json(output.progress / RUNS_FILE, runs)
         missing = [

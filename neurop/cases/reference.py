@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
 from neurop.errors import InputError
 from neurop.settings import Count
 from neurop.spec import Pair, Spec
@@ -14,15 +12,8 @@ from neurop.training.settings import Training
 
 
 def reference_loss(spec: Spec) -> Loss:
-    return _Half(RolloutLoss(spec.clip, spec.hold_boundary, cut_gradient=True, score_raw=True))
-
-
-@dataclass(frozen=True)
-class _Half:
-    loss: Loss
-
-    def __call__(self, model: Any, initial: jax.Array, targets: jax.Array) -> jax.Array:
-        return 0.5 * self.loss(model, initial, targets)
+    loss = RolloutLoss(spec.clip, spec.hold_boundary, cut_gradient=True, score_raw=True)
+    return lambda model, initial, targets: 0.5 * loss(model, initial, targets)
 
 
 @dataclass(frozen=True, kw_only=True)

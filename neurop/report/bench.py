@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from neurop.files import write_csv, write_text
+from neurop.report.page import render
 from neurop.units import shown
 
 FILES = "bench.csv", "bench.png", "bench.html"
@@ -71,7 +70,6 @@ def write_bench(folder: Path, entries: Sequence[Entry], settings: Mapping[str, A
     # Only NaN differs from itself.
     write_csv(folder / "bench.csv", rows[0], ([v if v == v else "" for v in row.values()] for row in rows))
     error_against_cost(folder / "bench.png", rows)
-    template = jinja2.Template((Path(__file__).parent / "templates/bench.html").read_text(), autoescape=True)
     plot = base64.b64encode((folder / "bench.png").read_bytes()).decode()
-    page = template.render(entries=entries, notes=footnotes(entries), settings=settings, plot=plot)
+    page = render("bench.html", entries=entries, notes=footnotes(entries), settings=settings, plot=plot)
     write_text(folder / "bench.html", page)
