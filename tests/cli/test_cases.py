@@ -95,7 +95,9 @@ def test_parity_gives_its_verdict_as_the_exit_status(neurop):
 def test_a_cut_off_fortran_file_and_a_damaged_first_row_are_bad_input(refused):
     Path("cut.txt").write_text("".join(FORTRAN.read_text().splitlines(keepends=True)[:-5]))
     assert "cut.txt, line 45" in refused("parity cut.txt")
-    Path("table.csv").write_text("one,0.1,x,y\n" + "".join(f"{sample},0.5,0,0\n" for sample in range(1, 25)))
+    Path("table.csv").write_text(
+        "one,0.1,0.2,0.3\n" + "".join(f"{sample},0.5,0,0\n" for sample in range(1, 25))
+    )
     assert "table.csv, line 1:" in refused("run heat-reference --set coefficients=table.csv --out run")
 
 
