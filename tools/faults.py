@@ -230,10 +230,10 @@ FAULTS = [
         CALL + "solve_darcy[smooth-64]",
     ),
     Fault(
-        "heat solver runs twice",
+        "heat solver compiles at every call",
         "pde/heat.py",
-        "        return _march(",
-        "        _march(states, *rates.values(), steps=int(steps), dtype=dtype).block_until_ready()\n        return _march(",
+        "return _march(",
+        "return _march.clear_cache() or _march(",
         CALL + "solve_heat",
     ),
     Fault(

@@ -2,9 +2,10 @@
 
     python tools/measure_gate.py [PART]... [--trials N] [--load idle|busy]
 
-The parts are jax, flax, torch, numpy, fine and startup; all run by default. The first four each try N harmless
-changes (20) and half as many slowdowns of 15%, idle and then beside a busy loop. `fine` tries slowdowns of 7%
-at a tolerance of 3%. Each trial is a test of its own in a scratch repository, run by a real pytest.
+The parts are jax, flax, torch, numpy, fine, layers and startup; all run by default. The first four each try N
+harmless changes (20) and half as many slowdowns of 15%, idle and then beside a busy loop. `fine` tries
+slowdowns of 7% at a tolerance of 3%. `layers` slows one layer at a time down, to see which the gate names
+first. Each trial is a test of its own in a scratch repository, run by a real pytest.
 """
 
 import argparse
@@ -83,6 +84,48 @@ def subject(trial):
     return smooth, np.random.default_rng(trial).normal(size=(128, 128))
 """,
 }
+LAYERS = """
+import jax, jax.numpy as jnp
+
+def slowed(layer):
+    class Slow(type(layer)):
+        def __call__(self, x, *more, **named):
+            for _ in range(6):
+                x = x + 1e-30 * super().__call__(x, *more, **named).mean()
+            return super().__call__(x, *more, **named)
+
+    object.__setattr__(layer, "__class__", Slow)
+
+def subject(trial):
+    kind, path = PLACES[trial]
+    if kind == "torch":
+        import torch
+        from neuralop.models import FNO
+        model = FNO(n_modes=(12, 12), in_channels=1, out_channels=1, hidden_channels=16, n_layers=3)
+        function, x = torch.no_grad()(lambda model, x: model(x)), torch.randn(4, 1, 32, 32)
+    elif kind == "flax":
+        from flax import nnx
+        rngs = nnx.Rngs(0)
+        convolution = lambda inputs: nnx.Conv(inputs, 16, (3, 3), rngs=rngs)
+        layers = [convolution(8), nnx.gelu, convolution(16), nnx.gelu, nnx.Linear(16, 64, rngs=rngs)]
+        model, function, x = nnx.Sequential(*layers), lambda model, x: model(x), jnp.ones((8, 48, 48, 8))
+    else:
+        from pdequinox.arch import ClassicFNO
+        model = ClassicFNO(2, 1, 1, hidden_channels=16, num_blocks=3, key=jax.random.key(0))
+        function, x = lambda model, x: jax.vmap(model)(x), jnp.ones((4, 1, 48, 48))
+    if PLANTED:
+        layer = model
+        for name in path.replace("/", ".").split("."):
+            layer = layer[int(name)] if name.isdecimal() else getattr(layer, name)
+        slowed(layer)
+    return function, model, x
+"""
+PLACES = [
+    *(("equinox", f"blocks.{index}/spectral_conv") for index in range(3)),
+    ("equinox", "blocks.1/by_pass_conv"),
+    *(("flax", f"layers.{index}") for index in (0, 2, 4)),
+    *(("torch", path) for path in ("lifting", "fno_blocks/convs.1", "fno_blocks/channel_mlp.2")),
+]
 TEST = """
 import pytest
 from model import subject
@@ -107,6 +150,17 @@ def busy_core():
             process.kill()
 
 
+def accept(folder, trials, tolerance):
+    (folder / "test_model.py").write_text(TEST.format(trials=trials, tolerance=tolerance))
+    (folder / ".gitignore").write_text("__pycache__\nreport\n")
+    git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    if pytest(folder, "--neurop-update"):
+        sys.exit("could not write the baselines")
+    subprocess.run([*git, "add", "."], check=True)
+    subprocess.run([*git, "commit", "-qm", "Baselines"], check=True)
+
+
 def measure(folder, part, trials, loads):
     fine = part == "fine"
     steps, slower, tolerance = (100, 107, 0.03) if fine else (20, 23, 0.1)
@@ -117,14 +171,7 @@ def measure(folder, part, trials, loads):
         )
 
     write_model(steps, 0.99)
-    (folder / "test_model.py").write_text(TEST.format(trials=trials, tolerance=tolerance))
-    (folder / ".gitignore").write_text("__pycache__\nreport\n")
-    git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.org"]
-    subprocess.run([*git, "init", "-q"], check=True)
-    if pytest(folder, "--neurop-update"):
-        sys.exit("could not write the baselines")
-    subprocess.run([*git, "add", "."], check=True)
-    subprocess.run([*git, "commit", "-qm", "Baselines"], check=True)
+    accept(folder, trials, tolerance)
     for load in ["idle"] if fine else loads:
         for change, count in (steps, trials // 2 if fine else trials), (slower, trials // 2):
             write_model(change, 0.9901)
@@ -135,6 +182,20 @@ def measure(folder, part, trials, loads):
                 f"{part}, {load}, {change / steps - 1:.0%} more work: {summary(folder / 'report')}",
                 flush=True,
             )
+
+
+def name_layers(folder):
+    (folder / "model.py").write_text(f"PLANTED, PLACES = False, {PLACES}{LAYERS}")
+    accept(folder, len(PLACES), 0.1)
+    (folder / "model.py").write_text(f"PLANTED, PLACES = True, {PLACES}{LAYERS}")
+    pytest(folder, "--neurop-report=report")
+    verdicts = json.loads((folder / "report/report.json").read_text())["verdicts"]
+    right = 0
+    for (kind, path), verdict in zip(PLACES, sorted(verdicts, key=lambda each: each["test"]), strict=True):
+        first = next(iter(verdict["layers"]), "nothing")
+        right += f"{first}/".startswith(f"{path}/")
+        print(f"layers: {kind} {path}: {verdict['summary'][:11]}, named {first}")
+    print(f"layers: {right} of {len(PLACES)} named first")
 
 
 def summary(report):
@@ -162,7 +223,7 @@ def startup(folder):
 
 
 if __name__ == "__main__":
-    known = [*SUBJECTS, "fine", "startup"]
+    known = [*SUBJECTS, "fine", "layers", "startup"]
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("parts", nargs="*")
     parser.add_argument("--trials", type=int, default=20)
@@ -174,6 +235,8 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             if part == "startup":
                 startup(Path(scratch))
+            elif part == "layers":
+                name_layers(Path(scratch))
             else:
                 measure(
                     Path(scratch), part, options.trials, [options.load] if options.load else ["idle", "busy"]

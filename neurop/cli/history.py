@@ -1,5 +1,6 @@
 """The commands that look across runs and commits."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -22,8 +23,12 @@ def report(
         raise InputError(
             f"{foreign[0]} is not from a report, and would be replaced; give --out another folder"
         )
-    runs = read_runs(reports, out)
-    write_report(runs[-1], out, runs)
+    gc.disable()  # It would walk every verdict again and again, and find no cycle.
+    try:
+        runs = read_runs(reports, out)
+        write_report(runs[-1], out, runs)
+    finally:
+        gc.enable()
     print(f"{runs[-1].commit}: {runs[-1].headline()}")
     print(f"the report on {len(runs)} commit(s) is in {out / 'index.html'}")
     raise Exit(1 if runs[-1].exit_status else 0)

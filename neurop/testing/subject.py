@@ -10,7 +10,6 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from neurop.profiling.program import Compiled, FlatFunction, HiddenWorkError, compile_flat, donated_inputs
-from neurop.profiling.timer import Call
 from neurop.testing import workload
 from neurop.testing.exported import Program
 from neurop.testing.store import invalid
@@ -27,7 +26,7 @@ class Subject:
         self.why_host = "host=True" if host else "it takes no array of JAX or NumPy"
         if self.flat.arrays and not host:
             self._compile()
-        self.call = self.compiled.call if self.compiled else Call(_call_and_wait, self._fresh_arguments)
+        self.call = self.compiled.call if self.compiled else self.flat.on_host()
 
     def first_call(self) -> tuple[float, Any]:
         """Its seconds and its result, which counts as part of the workload."""
@@ -44,10 +43,6 @@ class Subject:
             is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
             total.update(np.asarray(jax.random.key_data(array) if is_key else array).tobytes())
         return total.hexdigest()
-
-    def _fresh_arguments(self) -> tuple[Any, ...]:
-        """Host code may change or donate its arguments, so each call gets its own."""
-        return self.flat.filled(jax.block_until_ready([array.copy() for array in self.flat.arrays]))
 
     def _compile(self) -> None:
         donated = None
@@ -78,7 +73,7 @@ class Subject:
             return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree))
 
         def look() -> None:
-            function, *arguments = self._fresh_arguments()
+            function, *arguments = self.flat.on_host().arguments()
             results.append(holds_jax((function(*arguments), arguments)))
 
         if holds_jax(self.flat.arrays):
@@ -87,14 +82,6 @@ class Subject:
         with contextlib.suppress(Exception):  # Such as `.at`, which only JAX's arrays have.
             jax.eval_shape(look)  # NumPy then runs as ever, and JAX compiles and computes nothing.
         return results == [False]
-
-
-def _call_and_wait(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Host code may leave JAX at work on arrays that it keeps and does not return."""
-    result = function(*arguments)
-    for array in jax.live_arrays():
-        array.block_until_ready()
-    return result
 
 
 def _branches_on_values(jaxpr: Jaxpr) -> bool:
