@@ -30,7 +30,7 @@ def judge(accuracy_regression):
     return run
 
 
-# A leak lowers the error, which a gate objects to only if it falls by 5x. So these check which samples trained and were scored.
+# A leak lowers the error, and a gate objects only to a collapse. So these check which samples were used.
 
 
 def assert_trained_on(model, inputs):
