@@ -9,7 +9,7 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -37,7 +37,7 @@ def parts(thing: Any) -> Iterable[Any] | None:
     if type(thing) in (tuple, list, dict):
         return thing.items() if isinstance(thing, dict) else thing
     if isinstance(thing, FunctionType) and thing.__globals__.get("__name__", "").startswith(_LIBRARIES):
-        cells = (cell.cell_contents for cell in thing.__closure__ or ())
+        cells = (cell.cell_contents for cell in thing.__closure__ or () if cell != CellType())
         return *cells, thing.__defaults__, thing.__kwdefaults__
     if type(thing).__module__.startswith(_LIBRARIES):
         return thing if isinstance(thing, tuple) else vars(thing).values()
