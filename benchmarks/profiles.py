@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from neurop import models, profiling
+from neurop.cli.common import cache_compilations
 
 KEY = jax.random.key(0)
 
@@ -36,10 +37,6 @@ def lno():
     return models.LNO(1024, 512, 16, key=KEY), field(512, 1024)
 
 
-def pole_residue_lno():
-    return models.PoleResidueLNO(1, 1, 16, key=KEY), field(16, 1, 1024)
-
-
 def training_step():
     import optax
 
@@ -50,12 +47,6 @@ def training_step():
     optimizer = optax.adam(1e-3)
     batch = inputs, inputs[::-1].copy(), np.ones(16, np.float32)
     return steps.training_step, model, optimizer.init(model), batch, training.relative_error, optimizer
-
-
-def darcy_solver():
-    from neurop import pde
-
-    return jax.jit(pde.solve_darcy), np.exp(0.3 * field(8, 65, 65))
 
 
 def pdequinox_fno():
@@ -108,10 +99,16 @@ def neuraloperator_fno():
     return model, torch.from_numpy(field(8, 1, 64, 64))
 
 
-SUBJECTS = [fno, fno_chunked, fno_deep, lno, pole_residue_lno, training_step, darcy_solver]
+def named_share(profile):
+    """Neither `(unnamed)` nor `(model)`, the outermost module's own operations."""
+    return sum(row.share for path, row in profile.layers.items() if not path.startswith("("))
+
+
+SUBJECTS = [fno, fno_chunked, fno_deep, lno, training_step]
 SUBJECTS += [pdequinox_fno, pdequinox_unet, flax_nnx, flax_linen, neuraloperator_fno]
 
 if __name__ == "__main__":
+    cache_compilations()
     print("| subject | whole, ms | unscaled rows / whole | named |\n| --- | --- | --- | --- |")
     for subject in SUBJECTS:
         if subject.__name__ in sys.argv[1:] or not sys.argv[1:]:
@@ -119,5 +116,5 @@ if __name__ == "__main__":
             runs = [profiling.profile_model(*built) for _ in range(3)]
             whole = statistics.median(sum(cost.seconds for cost in run.whole.passes) for run in runs)
             ratio = statistics.median(run.traced_ratio for run in runs)
-            named = min(sum(row.share for path, row in run.layers.items() if path[0] != "(") for run in runs)
+            named = statistics.median(map(named_share, runs))
             print(f"| `{subject.__name__}` | {1e3 * whole:.1f} | {ratio:.2f} | {named:.1%} |", flush=True)

@@ -38,6 +38,6 @@ def _measure(device: Any) -> Ceilings:
         return stream[0]
 
     def best(call: Call) -> float:
-        return float(time_in_turn({"": call}, seconds=0.4, rounds=3)[""].min())
+        return float(time_in_turn({"": call}, seconds=0.25, rounds=3)[""].min())
 
     return Ceilings(device.device_kind, 2 * side**3 / best(product.call), 2 * 4 * length / best(Call(sweep)))

@@ -1,7 +1,9 @@
 """The cost of each layer inside the program that really runs."""
 
 import contextlib
+import functools
 import gzip
+import logging
 import sys
 import tempfile
 from collections import Counter
@@ -23,6 +25,7 @@ from neurop.profiling.timeline import Usage, measure, row_names
 from neurop.profiling.timer import Call, time_in_turn
 
 TRACE_NAME = "neurop-trace.json"  # In the gzip header, where it tells our traces from other files.
+_log = logging.getLogger(__name__)
 
 
 def profile_model(
@@ -30,7 +33,7 @@ def profile_model(
 ) -> Profile:
     """Profile `function(*arguments)`: an Equinox, Flax or PyTorch model, or a function that uses any.
 
-    Each pass is timed for about `seconds`, and then traced for as long. The trace divides that time.
+    Each pass is timed for about `seconds`, around a trace of as long. The trace divides that time.
     """
     if not callable(function) or not 0 <= seconds < np.inf:
         raise InputError(f"give a model or function and a finite time, got {function!r:.60} and {seconds}")
@@ -41,8 +44,9 @@ def profile_model(
     with _buffers_kept(function, *arguments):
         for direction, subject in _passes(function, arguments, scopes, backward):
             call = subject.call if isinstance(subject, Compiled) else subject
-            untraced = np.median(time_in_turn({"": call}, seconds=seconds, rounds=3)[""])
-            traced = measure(subject, scopes, seconds, count=True)
+            time_it = functools.partial(time_in_turn, {"": call}, seconds=seconds / 2, rounds=1)
+            before, traced, after = time_it(), measure(subject, scopes, seconds, count=True), time_it()
+            untraced = np.median([*before[""], *after[""]])
             traced_seconds += (total := sum(costs[0] for costs in traced.values()))
             for (path, way), costs in traced.items():
                 layer = path, "backward" if "backward" in (way, direction) else "forward"
@@ -109,8 +113,11 @@ def _passes(
     scopes.saw_torch = bool(_of_torch((function, arguments)))
     donated = None
     if flat.arrays and not scopes.saw_torch:
-        with contextlib.suppress(Exception):  # Host code fails on tracers. A real bug recurs on real arrays.
+        try:
             donated = donated_inputs(flat.trace())
+        except Exception as error:  # Host code fails on tracers. A real bug recurs on real arrays.
+            reason = f"{type(error).__name__}: {error}".partition("\n")[0]
+            _log.warning("JAX cannot compile the function, so it runs as it is (%.200s)", reason)
     if donated is not None:
         yield "forward", compile_flat(flat, flat.arrays, donated)
         try:

@@ -78,6 +78,9 @@ class FlatFunction:
         except Exception as error:
             if not str(error).startswith("Leaked trace"):
                 raise
+            # JAX's own caches keep what a function under `jax.checkpoint` closes over, and that is no loss.
+            if all("WeakrefLRUCache" in leak for leak in str(error).strip().split("\n\n")[1:]):
+                return jax.make_jaxpr(self)(*self.arrays).jaxpr
         hidden = [type(leaf).__name__ for leaf in jax.tree.leaves(self._output_constants)]
         place = f"in its result's {hidden[0]}, which is not a pytree" if hidden else "outside its arguments"
         raise HiddenWorkError(

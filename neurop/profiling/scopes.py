@@ -65,7 +65,10 @@ class Scopes:
         @functools.wraps(original, updated=())
         def method(module: Any, /, *arguments: Any, **keywords: Any) -> Any:
             bound = original.__get__(module, type(module))
-            if vars(kind)[name] is not method:  # Somebody kept the method past the end of the scopes.
+            while type(module).__module__.startswith("equinox._"):  # Such as `filter_jit(layer)`.
+                module = getattr(module, "__wrapped__", None)
+            # Somebody may have kept the method past the end of the scopes.
+            if vars(kind)[name] is not method or not isinstance(module, self._bases):
                 return bound(*arguments, **keywords)
             path = self._path(module, sys._getframe(1))
             self._open.append((module, sys._getframe()))
@@ -88,14 +91,17 @@ class Scopes:
         enclosing, frame = self._open[-1]
         if module is enclosing:
             return ""
+        alike = []
         for holder in _holders(enclosing, caller, frame):
             for path, inner in self._inside(holder):
                 if inner is module:
                     return path[1:]
-        alike = [path[1:] for path, inner in self._inside(enclosing) if type(inner) is type(module)]
-        if len(alike) == 1:
-            return alike[0]
-        return "" if type(module) is type(enclosing) and not alike else type(module).__name__
+                alike += [(path[1:], inner)] if type(inner) is type(module) else []
+        structure: Any = jax.tree.structure
+        if type(module) is type(enclosing) and structure(module) == structure(enclosing):
+            return ""
+        paths = {path for path, inner in alike if _leaves(inner) == _leaves(module)} or dict(alike).keys()
+        return next(iter(paths)) if len(paths) == 1 else type(module).__name__
 
     def _outermost_path(self, module: Any, variables: list[tuple[str, Any]]) -> str:
         """From the variable that holds it, or the model that it is a part of."""
@@ -145,15 +151,20 @@ class Scopes:
             self._linen_path = outer
 
 
+def _leaves(module: Any) -> list[int]:
+    return [*map(id, jax.tree.leaves(module))]
+
+
 def _subclasses(kind: type) -> list[type]:
     children: list[type] = kind.__subclasses__()
     return [each for child in children for each in (child, *_subclasses(child))]
 
 
 def _is_layer(kind: type) -> bool:
-    """Not a framework's container, nor its wrapper around a function."""
-    is_wrapper = kind.__module__.startswith(("equinox._", "equinox.internal", "flax.nnx.transforms"))
-    return not is_wrapper and any("__call__" in vars(base) for base in kind.__mro__)
+    """Or one of Equinox's transformations, which may hold a layer."""
+    if kind.__module__.startswith(("equinox._", "equinox.internal", "flax.nnx.transforms")):
+        return "__wrapped__" in vars(kind)
+    return any("__call__" in vars(base) for base in kind.__mro__)
 
 
 def _members(value: Any, bases: tuple[type, ...]) -> list[tuple[Any, Any]]:

@@ -74,8 +74,7 @@ def test_host_code_that_calls_jitted_jax():
     assert slowest(Call(lambda: np.asarray(model(X)).sum()))[0] == "layers.1/layers.1"
 
 
-def test_a_pytorch_model_in_a_closure_forward_and_backward():
-    torch = pytest.importorskip("torch")
+def test_a_pytorch_model_in_a_closure_forward_and_backward(torch):
     nn, x = torch.nn, torch.ones(256, 16)
     model = nn.ModuleDict({"first": nn.Linear(16, 512), "rest": nn.Sequential(nn.Linear(512, 1024))})
     call = nn.Module.__call__
@@ -92,6 +91,21 @@ def test_models_are_found_in_closures_in_lists_and_under_a_gradient():
     assert products(lambda x: decoder(encoder(x)), X) == {"encoder", "decoder"}
     assert products(lambda pair, x: pair[1](pair[0](x)), [encoder, decoder], X) == {"pair.0", "pair.1"}
     assert vars(Power)["__call__"] is call
+
+
+@pytest.mark.parametrize(
+    "transform", [eqx.filter_jit, eqx.filter_vmap, eqx.filter_checkpoint, jax.checkpoint]
+)
+def test_layers_that_are_alike_keep_their_names_under_a_transformation(transform):
+    class Transformed(Chain):
+        def __call__(self, x):
+            for layer in self.layers:
+                x = transform(layer.__call__ if transform is jax.checkpoint else layer)(x)
+            return x
+
+    model = Transformed([Chain([Power(X)]), Chain([Power(X)])])
+    FlatFunction(model, [X]).trace()
+    assert products(model, X) == {"layers.0/layers.0", "layers.1/layers.0"}
 
 
 def test_the_same_work_under_other_scopes_is_not_taken_from_the_cache():

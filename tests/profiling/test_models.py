@@ -132,8 +132,7 @@ def test_flax_models_of_both_kinds():
     assert flops(profile, "backward") == {"layers_0/layers_0": 2 * PRODUCT}
 
 
-def test_a_pytorch_model_gets_its_delays_in_the_right_rows_and_stays_as_it_was():
-    torch = pytest.importorskip("torch")
+def test_a_pytorch_model_gets_its_delays_in_the_right_rows_and_stays_as_it_was(torch):
     nn = torch.nn
 
     class Delay(torch.autograd.Function):
