@@ -10,16 +10,28 @@ from pathlib import Path
 from neurop.errors import InputError
 
 _SUBMODULE_MODE = "160000"
+_REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_COMMON_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+)
 
 
 class GitError(InputError):
     """git is missing, or has refused."""
 
 
+def environment() -> dict[str, str]:
+    """Ours, less what a git hook or alias sets to name its repository, which overrides any folder."""
+    return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+
+
 def raw(folder: Path, *arguments: str | Path, stdin: bytes = b"", index: str | None = None) -> bytes:
     # Without this option even `git status` rewrites the index.
     command = ["git", "--no-optional-locks", "-C", folder, *arguments]
-    variables = os.environ | ({"GIT_INDEX_FILE": index} if index else {})
+    variables = environment() | ({"GIT_INDEX_FILE": index} if index else {})
     try:
         done = subprocess.run(command, input=stdin, capture_output=True, env=variables)
     except OSError as error:

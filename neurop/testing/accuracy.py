@@ -62,16 +62,18 @@ class AccuracyGate(Gate):
             with self.forgiving():
                 baseline = self._read_for_device()
                 _check_recipe(baseline, seeds, settings)
-            if baseline and (count := self.config.option.neurop_seeds):
-                seeds = baseline.seeds[:count]
-            started = time.perf_counter()
-            new = score(seeds)
-            self.seconds = time.perf_counter() - started
-            self.verdict.measured = {name: statistics.median(errors) for name, errors in new.items()}
-            self.metrics = _metrics(new, tolerance, floors or {}, higher_is_better)
-            if baseline:
+            quick = self.config.option.neurop_seeds
+            stages = [baseline.seeds[:quick], baseline.seeds[quick:]] if baseline and quick else [seeds]
+            started, seeds, new = time.perf_counter(), [], Errors()
+            for more in filter(None, stages):
+                seeds, new = seeds + more, score(more, new)
+                self.verdict.measured = {name: statistics.median(errors) for name, errors in new.items()}
+                self.metrics = _metrics(new, tolerance, floors or {}, higher_is_better)
                 self._compare(baseline, seeds, new)
-            _check_ceilings(_by_metric("ceilings", ceilings or {}, new), new, seeds)
+                _check_ceilings(_by_metric("ceilings", ceilings or {}, new), new, seeds)
+                if not (baseline and self._in_doubt(baseline)):
+                    break
+            self.seconds = time.perf_counter() - started
             if baseline and self.verdict.status != "mismatch":
                 with self.forgiving():
                     self._judge(baseline)
@@ -89,8 +91,11 @@ class AccuracyGate(Gate):
         self.verdict.details.append(f"ran on the gpu, judged against the {used} baseline")
         return baseline
 
-    def _compare(self, baseline: AccuracyBaseline, seeds: list[int], new: Errors) -> None:
+    def _compare(self, baseline: AccuracyBaseline | None, seeds: list[int], new: Errors) -> None:
         """Every metric and seed that both sides have."""
+        self.verdict.comparisons = []
+        if baseline is None:
+            return
         shared = [seed for seed in seeds if seed in baseline.seeds]
         for name, metric in self.metrics.items():
             if shared and name in baseline.metrics:
@@ -101,11 +106,18 @@ class AccuracyGate(Gate):
                     old_median, new_median = statistics.median(before), statistics.median(after)
                     self.verdict.details.append(f"{name}, median: {old_median:.6g} -> {new_median:.6g}")
 
+    def _in_doubt(self, baseline: AccuracyBaseline) -> bool:
+        """One seed has no bounds, so of several it can tell only that nothing has moved."""
+        if not self.verdict.comparisons:
+            return False
+        alone = len(self.verdict.comparisons[0].seeds) == 1 < len(baseline.seeds)
+        return self._worst(baseline) != "passed" if alone else self._worst(baseline) == "undecided"
+
     def _judge(self, baseline: AccuracyBaseline) -> None:
         if baseline.metrics.keys() != self.metrics.keys():
             summary = f"the metrics changed: {sorted(baseline.metrics)} -> {sorted(self.metrics)}"
             raise GateError("mismatch", summary)
-        if self._worst(baseline) == "undecided" and not (self.updating or self.config.option.neurop_seeds):
+        if self._in_doubt(baseline) and not self.updating:
             try:
                 self._gather(baseline)
             except GateError as error:
@@ -190,7 +202,9 @@ def _check_recipe(baseline: AccuracyBaseline, seeds: list[int], settings: dict[s
         raise GateError("mismatch", f"the seeds changed: {baseline.seeds} -> {seeds}")
 
 
-def _score(train_and_score: TrainAndScore, threads: int, seeds: list[int]) -> Errors:
+def _score(
+    train_and_score: TrainAndScore, threads: int, seeds: list[int], earlier: Errors | None = None
+) -> Errors:
     device = current_device()
 
     def on_device(seed: int) -> Mapping[str, Any]:
@@ -199,7 +213,7 @@ def _score(train_and_score: TrainAndScore, threads: int, seeds: list[int]) -> Er
 
     if not isinstance(threads, int) or threads < 1:
         raise invalid(f"threads must be a whole number from 1 up, got {threads!r}")
-    errors: Errors = {}
+    errors = earlier or {}
     with ThreadPoolExecutor(threads) as pool:
         results = pool.map(on_device, seeds) if threads > 1 else map(train_and_score, seeds)
         for seed, scores in zip(seeds, results, strict=True):

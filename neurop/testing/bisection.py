@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,10 +13,12 @@ from typing import NamedTuple
 from neurop import git
 from neurop.errors import InputError
 from neurop.report.verdict import TONES
-from neurop.testing.checkout import link_ignored, moved
+from neurop.testing.checkout import bring_ignored, import_roots, in_project, moved
+from neurop.testing.side import loaded_modules
 
 # These say nothing of the commit's accuracy or speed.
 _NO_EVIDENCE = ("crashed", "no reference", "undecided", "not judged")
+_MODULES = "NEUROP_BISECT_MODULES"
 
 
 class Trial(NamedTuple):
@@ -39,7 +42,6 @@ def bisect(test: str, good: str, bad: str, options: Sequence[str], tell: Callabl
             tell(f"{commit[:7]} {trial.answer}: {trial.why}")
             return trial
 
-        # Trying both ends also proves that each run imports its own commit's code.
         for commit, answer, verb in (good, "good", "pass"), (bad, "bad", "fail"):
             if (trial := judge(commit)).answer != answer:
                 raise InputError(f"{test} does not {verb} at {commit[:7]} against {good[:7]}: {trial.why}")
@@ -47,20 +49,25 @@ def bisect(test: str, good: str, bad: str, options: Sequence[str], tell: Callabl
         tried = {bad}
         while not (suspects := clone.suspects()) <= tried:
             tried.add(commit := clone.git("rev-parse", "BISECT_HEAD"))
+            # A branch from before the good commit lacks its gains, so it is judged where it was merged.
+            answer = judge(commit).answer if git.ask(tree, "merge-base", good, commit) == good else "good"
             # `ask`, since git counts it as a failure when only skipped commits are left.
-            git.ask(clone.folder, "bisect", judge(commit).answer, commit)
+            git.ask(clone.folder, "bisect", answer, commit)
         return clone.git("log", "--no-walk", "--reverse", "--format=%H %s", *suspects).splitlines()
+
+
+def pytest_sessionfinish() -> None:
+    """Each trial's pytest loads this module as a plugin, to tell what it has imported."""
+    with open(os.environ[_MODULES], "a") as record:
+        record.write("".join(f"{file}\n" for file in loaded_modules().values()))
 
 
 class _Clone:
     """Unlike a linked worktree, it leaves nothing in the user's repository, even if we are killed."""
 
     def __init__(self, tree: Path, scratch: Path) -> None:
-        self.tree, self.folder, self.report = (
-            tree,
-            scratch / "clone" / tree.name,
-            scratch / "report/report.json",
-        )
+        self.tree, self.scratch = tree, scratch
+        self.folder, self.report = scratch / "clone" / tree.name, scratch / "report/report.json"
         git.run(
             tree,
             "clone",
@@ -83,22 +90,58 @@ class _Clone:
         self.git("clean", "-ffdx")
         git.ask(self.folder, "submodule", "update", "--init", "--recursive")
         # A pattern such as `data/` does not cover a link.
-        linked = "".join(f"/{name.rstrip('/')}\n" for name in link_ignored(self.tree, self.folder))
+        linked = "".join(f"/{name}\n" for name in bring_ignored(self.tree, self.folder))
         (self.folder / ".git/info").mkdir(exist_ok=True)
         (self.folder / ".git/info/exclude").write_text(linked)
         self.report.unlink(missing_ok=True)
-        return self._trial(self._pytest(words))
+        output = self._pytest(words)
+        self._prove_imported()
+        return self._trial(output)
 
     def _pytest(self, words: list[str]) -> str:
         here = self.folder / Path.cwd().resolve().relative_to(self.tree)
         here.mkdir(parents=True, exist_ok=True)
-        path = [here, here / "src", self.folder, self.folder / "src"]
+        builds = git.entries(self.folder, "ls-files", "*pyproject.toml", "*setup.py")
+        projects = [here, self.folder, *((self.folder / name).parent for name in builds)]
+        path = [root for project in projects for root in import_roots(project)]
         path += [moved(Path(entry), self.tree, self.folder) for entry in sys.path]
-        variables = {"PYTHONPATH": os.pathsep.join(map(str, path)), "PYTHONDONTWRITEBYTECODE": "1"}
+        variables = git.environment() | {
+            "PYTHONPATH": os.pathsep.join(map(str, path)),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        variables |= {"TMPDIR": str(self.scratch), _MODULES: str(self.scratch / "modules")}
         words = [word.replace(f"{self.tree}{os.sep}", f"{self.folder}{os.sep}") for word in words]
-        command = [sys.executable, "-m", "pytest", "-q", f"--neurop-report={self.report.parent}", *words]
-        done = subprocess.run(command, cwd=here, env=os.environ | variables, capture_output=True)
-        return (done.stdout + done.stderr).decode(errors="replace")
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            __name__,
+            f"--neurop-report={self.report.parent}",
+        ]
+        with subprocess.Popen(
+            [*command, *words],
+            cwd=here,
+            env=variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process:
+            try:
+                return process.communicate()[0].decode(errors="replace")
+            except KeyboardInterrupt:  # It gets one interrupt, and the time to end its own processes.
+                process.send_signal(signal.SIGINT)
+                process.communicate()
+                raise
+
+    def _prove_imported(self) -> None:
+        record = self.scratch / "modules"
+        for file in record.read_text().splitlines() if record.exists() else ():
+            if in_project(Path(file), self.tree) and not Path(file).is_relative_to(self.folder):
+                raise InputError(
+                    f"the test imports {file}, not each commit's own; put its folder on PYTHONPATH"
+                )
 
     def _trial(self, output: str) -> Trial:
         verdicts = json.loads(self.report.read_bytes())["verdicts"] if self.report.exists() else []

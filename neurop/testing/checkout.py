@@ -1,10 +1,11 @@
 """A commit's files in a scratch folder, and what makes a process import them in place of today's."""
 
 import filecmp
+import os
 import shutil
 import sys
 import tempfile
-from collections import defaultdict
+from collections import defaultdict, deque
 from pathlib import Path
 
 import pytest
@@ -15,14 +16,15 @@ from neurop.testing.side import loaded_modules
 
 _CHECKOUTS = pytest.StashKey[dict[tuple[Path, str], "Checkout"]]()
 # Built from today's code, so of no use to another commit.
-_BUILT = ("__pycache__/", "_cache/", ".pyc", ".so", ".pyd")
+_BUILT = ("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".pyc", ".so", ".pyd")
+MOST_COPIED_FILES, MOST_COPIED_BYTES = 5000, 2**28
 
 
 class Checkout:
     def __init__(self, tree: Path, commit: str, folder: Path) -> None:
         self.tree, self.commit, self.folder = tree, commit, folder
         git.extract(tree, commit, folder)
-        link_ignored(tree, folder)
+        bring_ignored(tree, folder)
 
     @classmethod
     def of(cls, config: pytest.Config, tree: Path, commit: str) -> "Checkout":
@@ -38,7 +40,7 @@ class Checkout:
         return moved(path, self.tree, self.folder)
 
     def import_path(self) -> list[Path]:
-        roots = [*self._packages().values(), self.tree, self.tree / "src"]
+        roots = [*self._packages().values(), *import_roots(self.tree)]
         return [*dict.fromkeys(map(self.moved, [*roots, *map(Path, sys.path)]))]
 
     def prove_imported(self, modules: dict[str, str]) -> None:
@@ -47,7 +49,7 @@ class Checkout:
         for name, file in modules.items():
             if Path(file).is_relative_to(self.folder):
                 continue
-            if name.partition(".")[0] in packages or _in_project(Path(file).resolve(), self.tree):
+            if name.partition(".")[0] in packages or in_project(Path(file).resolve(), self.tree):
                 raise history.no_reference(
                     f"the run of {self.commit[:7]} imported {name} from {file}, not from that commit; "
                     "remove the absolute path or import hook that leads there"
@@ -72,24 +74,40 @@ class Checkout:
         return {name: root for name, root in found.items() if root.is_relative_to(self.tree)}
 
 
-def link_ignored(tree: Path, folder: Path) -> list[str]:
-    """A test may need files that git ignores, such as data or a generated version number."""
+def bring_ignored(tree: Path, folder: Path) -> list[str]:
+    """A test may need files that git ignores, such as data. Copies keep it from changing the user's own."""
     ignored = git.entries(tree, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
-    linked = []
-    for name in ignored:
-        link = folder / name
-        if not name.endswith(_BUILT) and link.parent.is_dir() and not link.exists():
-            link.symlink_to(tree / name)
-            linked.append(name)
-    return linked
+    names = [name.rstrip("/") for name in ignored if (folder / name).parent.is_dir()]
+    waiting, entries, size = deque(map(Path, names)), 0, 0
+    while waiting:
+        name = waiting.popleft()
+        source, target = tree / name, folder / name
+        if name.name.endswith(_BUILT) or target.exists() or not source.exists():
+            continue
+        entries += 1
+        affordable = entries <= MOST_COPIED_FILES and not source.is_symlink() and os.access(source, os.R_OK)
+        if affordable and source.is_dir() and not (source / "pyvenv.cfg").exists():
+            target.mkdir()
+            waiting += (name / inner.name for inner in source.iterdir())
+        elif affordable and source.is_file() and size + source.stat().st_size <= MOST_COPIED_BYTES:
+            size += source.stat().st_size
+            shutil.copy2(source, target)
+        else:
+            target.symlink_to(source)
+    return names
+
+
+def import_roots(project: Path) -> list[Path]:
+    """Where a flat or a src layout keeps its packages."""
+    return [project] if (project / "src/__init__.py").exists() else [project, project / "src"]
 
 
 def moved(path: Path, tree: Path, folder: Path) -> Path:
     """The counterpart in `folder` of a path in the working tree. Any other path stays as it is."""
     path = path.resolve()
-    return folder / path.relative_to(tree) if _in_project(path, tree) else path
+    return folder / path.relative_to(tree) if in_project(path, tree) else path
 
 
-def _in_project(path: Path, tree: Path) -> bool:
+def in_project(path: Path, tree: Path) -> bool:
     """A virtual environment may lie inside the working tree."""
     return path.is_relative_to(tree) and "site-packages" not in path.relative_to(tree).parts

@@ -1,6 +1,5 @@
 """The machine and the libraries that a measurement was made with."""
 
-import functools
 import os
 import platform
 import sys
@@ -8,8 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import cpuinfo
 import jax
+import numpy as np
 
 import neurop
 from neurop import git
@@ -20,17 +19,15 @@ def gpus() -> list[Any]:
     return [device for device in jax.devices() if device.platform == "gpu"]
 
 
-@functools.cache
-def _processor() -> str:
-    info = cpuinfo.get_cpu_info()
-    # Cloud machines give several generations one brand name; family and model tell them apart.
-    return " ".join(str(info[key]) for key in ("brand_raw", "arch", "family", "model") if key in info)
 
 
 def _hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     device = current_device()
-    return f"{_processor()}, {cores} cores" + ("" if device.platform == "cpu" else f", {device.device_kind}")
+    # Of all that tells processors apart, it is their vector instructions that change the rounding.
+    vectors = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", [])[-1:]
+    processor = " ".join([platform.machine(), *vectors])
+    return f"{processor}, {cores} cores" + ("" if device.platform == "cpu" else f", {device.device_kind}")
 
 
 def describe(root: Path) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Which commit a baseline stands for, and whether the code has changed since."""
 
+import contextlib
 import hashlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,10 +25,12 @@ def last_commit(tree: Path | None, baseline: Path) -> str | None:
     """
     if tree is None or not baseline.resolve().is_relative_to(tree):
         return None
-    path = f":(literal){baseline.resolve().relative_to(tree).as_posix()}"
-    if git.ask(tree, "status", "--porcelain", "--ignored", "--untracked-files=all", "--", path):
+    name = baseline.resolve().relative_to(tree).as_posix()
+    if git.ask(
+        tree, "status", "--porcelain", "--ignored", "--untracked-files=all", "--", f":(literal){name}"
+    ):
         return None
-    commit = git.ask(tree, "rev-list", "-1", "HEAD", "--", path)
+    commit = _last_update(tree, "HEAD", name)
     # A shallow clone's oldest commits seem to have added every file.
     cut_off = tree / git.run(tree, "rev-parse", "--git-path", "shallow")
     if commit and cut_off.exists() and commit in cut_off.read_text():
@@ -37,6 +41,22 @@ def last_commit(tree: Path | None, baseline: Path) -> str | None:
             acceptable=False,
         )
     return commit or None
+
+
+def _last_update(tree: Path, start: str, name: str) -> str:
+    """Moving or reformatting a baseline must not accept whatever was committed since its update."""
+    commit = git.ask(tree, "rev-list", "-1", start, "--", f":(literal){name}")
+    if not commit:
+        return ""
+    renames = git.entries(tree, "diff-tree", "-r", "-M", "--diff-filter=R", "--name-status", commit)
+    before = dict(zip(renames[3::3], renames[2::3], strict=True)).get(name, name)
+    with contextlib.suppress(ValueError):  # There was no such file before, or it was no JSON.
+        old, new = (
+            git.raw(tree, "cat-file", "blob", blob) for blob in (f"{commit}^:{before}", f"{commit}:{name}")
+        )
+        if json.loads(old) == json.loads(new):
+            return _last_update(tree, f"{commit}^", before)
+    return commit
 
 
 def is_checked_out(tree: Path, commit: str, baselines: Path) -> bool:

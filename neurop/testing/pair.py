@@ -15,7 +15,7 @@ import pytest
 
 from neurop.testing.checkout import Checkout
 from neurop.testing.history import no_reference
-from neurop.testing.project import name_in_file
+from neurop.testing.project import ENVIRONMENT, name_in_file
 
 LOG_LINES = 25
 
@@ -34,7 +34,7 @@ class Process:
             words = [_moved_word(word, folder, checkout) for word in words]
             folder, file, path = checkout.moved(folder), checkout.moved(file), checkout.import_path()
             folder.mkdir(parents=True, exist_ok=True)
-        variables = {name: value for name, value in os.environ.items() if "PYTEST_XDIST" not in name}
+        variables = dict(item.config.stash[ENVIRONMENT])
         variables["PYTHONPATH"] = os.pathsep.join(map(str, path))
         variables["PYTHONHASHSEED"] = "0"  # Or the two would lay out their sets and dictionaries differently.
         variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Three processes share the GPU.
@@ -86,6 +86,9 @@ class Process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(0 if kind is KeyboardInterrupt else 10)
             self._process.kill()
+            if os.name == "posix":  # With any workers that the test has started.
+                with contextlib.suppress(OSError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
 
     def _signal(self, name: str) -> None:
         if hasattr(signal, name):  # Windows cannot pause a process.

@@ -30,13 +30,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("neurop", "accuracy and timing gates").addoption
     add("--neurop-update", action="store_true", help="judge, then write the selected tests' baselines")
     add("--neurop-against", metavar="REV", help="judge against the baselines and code of this commit")
-    add("--neurop-seeds", metavar="N", type=int, help="run only the first N stored seeds of each test")
+    add(
+        "--neurop-seeds",
+        metavar="N",
+        type=int,
+        help="run only the first N stored seeds, unless they leave doubt",
+    )
     add("--neurop-baselines", metavar="DIR", help="where baselines lie (default: baselines/ under the root)")
     add("--neurop-device", choices=("cpu", "gpu"), help="run on this device only; fail if there is none")
     add("--neurop-report", metavar="DIR", help="write the verdicts there as HTML, JSON and Markdown")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, Any, Any]:
+    early_config.stash[project.ENVIRONMENT] = git.environment()
+    return (yield)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["neurop_environment"] = node.config.stash[project.ENVIRONMENT]
+
+
 def pytest_configure(config: pytest.Config) -> None:
+    variables = config.stash.get(project.ENVIRONMENT, git.environment())
+    config.stash[project.ENVIRONMENT] = getattr(config, "workerinput", {}).get(
+        "neurop_environment", variables
+    )
     config.addinivalue_line(
         "markers", "cpu_and_gpu: without a GPU, list this timing test's GPU run as skipped"
     )

@@ -9,6 +9,8 @@ import pytest
 
 GPU_ID = "on_gpu"
 ROOT = pytest.StashKey[Path]()
+# The variables before any of the project's code could set them: one commit's must not reach the other.
+ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 # Set for a suite that has no history by its nature: why it skips the tests that need a commit.
 WITHOUT_HISTORY = pytest.StashKey[str]()
 

@@ -93,8 +93,8 @@ class Recorder:
             gate = path.parent.name
             if str(path) in read or gate in self.collected.get(test, ()):
                 continue
-            if file in self.skipped_files:
-                self.run.verdicts.append(Verdict(test, gate, "not judged", self.skipped_files[file]))
+            if skipped := [place for place in (file, *file.parents) if place in self.skipped_files]:
+                self.run.verdicts.append(Verdict(test, gate, "not judged", self.skipped_files[skipped[0]]))
             elif not file.exists() or (whole_files and self._name(file) in collected_files):
                 if test not in self.collected and self._updates_all_of(file):
                     self.pruned.append(path)

@@ -45,6 +45,11 @@ class Subject:
         return total.hexdigest()
 
     def _compile(self) -> None:
+        if (
+            self._is_numpy_code()
+        ):  # First, because tracing would leave tracers in an object that keeps arrays.
+            self.why_host = "it takes NumPy arrays and returns no JAX array"
+            return
         donated = None
         try:
             jaxpr = self.flat.trace()
@@ -60,8 +65,6 @@ class Subject:
             return
         if not program.exported.module_kept_var_idx:  # Its work was done while tracing, or would be folded.
             self.why_host = "its result depends on no array argument"
-        elif self._is_numpy_code():
-            self.why_host = "it takes NumPy arrays and returns no JAX array"
         else:
             self.program, self.compiled = program, program.compile(self.flat.arrays)
             self.branches_on_values = _branches_on_values(jaxpr)

@@ -17,13 +17,19 @@ def kind(array: Any) -> str:
     return f"{str(array.dtype).removeprefix('torch.')}{list(array.shape)}"
 
 
-def arrays_in(name: str, value: Any) -> dict[str, str]:
-    """NumPy's, JAX's, PyTorch's or anyone's."""
+def arrays_in(name: str, value: Any, depth: int = 2) -> dict[str, str]:
+    """NumPy's, JAX's, PyTorch's or anyone's, in containers and in the attributes of plain objects."""
     found = {}
     with contextlib.suppress(ValueError):  # A dictionary whose keys cannot be sorted is no pytree.
         for path, leaf in jax.tree.leaves_with_path(value, is_leaf=callable):
-            if not callable(leaf) and isinstance(getattr(leaf, "shape", 0), tuple) and hasattr(leaf, "dtype"):
-                found[name + jax.tree_util.keystr(path)] = kind(leaf)
+            place = name + jax.tree_util.keystr(path)
+            if callable(leaf) or inspect.ismodule(leaf) or type(leaf).__name__ == "Parameter":
+                continue
+            if isinstance(getattr(leaf, "shape", 0), tuple) and hasattr(leaf, "dtype"):
+                found[place] = kind(leaf)
+            elif depth and not hasattr(leaf, "param_groups"):  # PyTorch's optimisers mirror the weights.
+                for attribute, inner in getattr(leaf, "__dict__", {}).items():
+                    found |= arrays_in(f"{place}.{attribute}", inner, depth - 1)
     return found
 
 
@@ -49,8 +55,8 @@ def changes(old: dict[str, str], new: dict[str, str]) -> list[str]:
 def _captured(function: Any) -> dict[str, Any]:
     if isinstance(function, functools.partial):
         return _captured(function.func) | {"partial": function.args, **function.keywords}
-    if inspect.ismethod(function) and not callable(function.__self__):
-        return {"self": getattr(function.__self__, "__dict__", {})}
+    if inspect.ismethod(function):
+        return {"self": function.__self__}
     function = inspect.unwrap(function)
     if not inspect.isfunction(function):
         return {}

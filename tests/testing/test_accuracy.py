@@ -160,6 +160,13 @@ def test_only_the_first_seeds_are_run_when_asked(recorded):
     assert verdict["comparisons"][0]["seeds"] == [0, 1]
 
 
+@pytest.mark.parametrize(("count", "factors"), [(2, [1.01, 0.99, 1, 1, 1]), (1, [1.06, 1, 1, 1, 1])])
+def test_first_seeds_that_leave_doubt_are_followed_by_the_others(recorded, count, factors):
+    errors(recorded, f"0.1 * (seed + 1) * {factors}[seed]")
+    verdict = recorded.expect("passed", arguments=[f"--neurop-seeds={count}"], outcome="passed")
+    assert verdict["comparisons"][0]["seeds"] == [0, 1, 2, 3, 4]
+
+
 def test_seeds_run_side_by_side_when_asked(project):
     before = "import threading\nboth = threading.Barrier(2, timeout=30)"
     errors(project, "0 * both.wait() + seed", "threads=2", "range(4)", before)

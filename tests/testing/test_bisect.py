@@ -25,7 +25,10 @@ def bisect(capsys, *words):
     return stop.value.code, *capsys.readouterr()
 
 
-def test_the_first_bad_commit_is_found_although_it_updated_the_baseline(project, history, capsys):
+def test_the_first_bad_commit_is_found_although_it_updated_the_baseline(
+    project, history, capsys, monkeypatch
+):
+    monkeypatch.setenv("GIT_DIR", str(project.path / ".git"))  # As under a git alias.
     (project.path / "src/model.py").write_text("work in progress")
     before = {path: path.read_bytes() for path in project.path.rglob("*") if path.is_file()}
     status, output, _ = bisect(capsys, "--good", history[0])
@@ -47,3 +50,23 @@ def test_ends_that_are_not_good_and_bad_are_refused(history, capsys):
     assert "does not fail at" in bisect(capsys, "--good", history[-2])[2]
     assert "must be an ancestor" in bisect(capsys, "--good", "HEAD", "--bad", history[0])[2]
     assert "knows no commit" in bisect(capsys, "--good", "none")[2]
+
+
+def test_a_branch_from_before_the_good_commit_is_not_blamed(project, history, capsys):
+    project.git("checkout", "-b", "notes")
+    for _ in range(4):
+        notes = project.commit()
+    project.git("checkout", "-")
+    (project.path / "src/model.py").write_text("score = lambda seed: {'l2': 0.1}")
+    good = project.accept()
+    project.git("merge", "--no-ff", "-m", "Merge", notes)
+    (project.path / "src/model.py").write_text("score = lambda seed: {'l2': 0.15}")
+    bad = project.commit()
+    assert bisect(capsys, "--good", good)[1].splitlines()[-1] == f"first bad commit: {bad} Step"
+
+
+def test_a_test_that_imports_the_users_tree_is_refused(project, history, capsys):
+    project.write(f"import sys\nsys.path.insert(0, {str(project.path / 'src')!r})\n{TEST}")
+    good = project.commit()
+    project.commit()
+    assert "not each commit's own" in bisect(capsys, "--good", good)[2]

@@ -42,14 +42,32 @@ def state(project):
     return files, project.git("--no-optional-locks", "status", "--porcelain")
 
 
-def test_a_slowdown_fails_after_a_squash_and_the_repository_is_left_alone(accepted):
-    accepted.expect("unchanged", "the working tree is that of commit", outcome="passed")
-    accepted.git("commit", "--amend", "-m", "Squashed")
-    model(accepted, "time.sleep(0.02)")
-    before = state(accepted)
-    (time,) = accepted.expect("regressed", accepted.git("rev-parse", "HEAD")[:7])["comparisons"]
+def test_a_slowdown_fails_after_a_squash_and_the_repository_is_left_alone(host, monkeypatch):
+    """It comes from a variable that the new code sets, and both commits write to an ignored file."""
+    monkeypatch.setenv("PAUSE", "0.002")
+    monkeypatch.setenv("GIT_DIR", str(host.path / ".git"))  # As in a hook.
+    body, top = (
+        "time.sleep(float(os.environ['PAUSE']))",
+        "import os, pathlib\npathlib.Path('data/out').write_text({!r})",
+    )
+    model(host, body, top=top.format("old"))
+    host.accept()
+    host.expect("unchanged", "the working tree is that of commit", outcome="passed")
+    host.git("commit", "--amend", "-m", "Squashed")
+    model(host, body, top=top.format("new") + "\nos.environ['PAUSE'] = '0.02'")
+    before = state(host)
+    (time,) = host.expect("regressed", host.git("rev-parse", "HEAD")[:7])["comparisons"]
     assert time["limit"] == 2 < time["interval"][0]
-    assert state(accepted) == before
+    assert (state(host), (host.path / "data/out").read_text()) == (before, "new")
+
+
+def test_moving_or_reformatting_a_baseline_accepts_nothing(accepted):
+    (path,), first = accepted.baselines(), accepted.git("rev-parse", "HEAD")
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=4))
+    accepted.commit()
+    accepted.git("mv", "baselines", "moved")
+    accepted.commit()
+    assert history.last_commit(accepted.path, accepted.path / "moved/timing" / path.name) == first
 
 
 def test_equal_code_passes_and_an_update_leaves_its_baseline_alone(accepted):

@@ -126,6 +126,14 @@ def test_skipped_gates_are_counted_as_not_judged(project, skip):
     assert (project.path / "report/summary.md").read_text().startswith(f"## {headline}")
 
 
+def test_gates_in_a_skipped_folder_are_counted_too(project):
+    project.write(SPEED)
+    project.pytester.makepyfile(**{"sub/test_second": "import pytest" + THREE.replace("ERROR", "1")})
+    project.update()
+    (project.path / "sub/conftest.py").write_text("import pytest\npytest.importorskip('absent')")
+    assert "3 of 4 gates not judged" in project.run().stdout.str()
+
+
 def test_a_report_replaces_only_a_report(project):
     project.write(THREE.replace("ERROR", "1"))
     project.update()

@@ -279,8 +279,9 @@ def test_work_that_is_kept_outside_the_arguments_is_refused(project):
         "lambda x=np.ones({}): x.sum()",
         "(lambda x: lambda w: (w * x).sum())(jnp.ones({})), jnp.ones(())",
         "lambda: np.ones({})",
+        "lambda batch: batch.x.sum(), __import__('types').SimpleNamespace(x=np.ones({}))",
     ],
-    ids=["argument", "list", "dict", "default", "closure", "result"],
+    ids=["argument", "list", "dict", "default", "closure", "result", "object"],
 )
 def test_a_smaller_workload_is_a_mismatch(project, arguments):
     call(project, arguments.format(8))
@@ -347,3 +348,17 @@ def test_a_failure_names_the_layer_that_grew(project):
     assert verdict["details"][0].startswith("grew most: second ")
     assert next(iter(verdict["layers"])) == "second"
     assert "Layers that grew" in (project.path / "report/index.html").read_text()
+
+
+def test_numpy_code_that_keeps_arrays_is_host_code(project):
+    project.write("""
+        class Sum:
+            total = 0
+            def add(self, x):
+                self.total = self.total + x
+                return np.tanh(self.total)
+
+        def test_speed(timing_regression):
+            timing_regression(Sum().add, np.ones(3))
+    """)
+    project.expect("updated", "host code", arguments=["--neurop-update"], outcome="passed")
