@@ -119,5 +119,7 @@ def test_the_manual_page_runs(pytestconfig, tmp_path, monkeypatch, capsys):
     page = (pytestconfig.rootpath / "docs/profiling.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert re.search(r"convolution.*sum of layers.*Ratio\(median=", capsys.readouterr().out, re.DOTALL)
+    assert re.search(
+        r"layers\.1.*convolution.*sum of layers.*Ratio\(median=", capsys.readouterr().out, re.DOTALL
+    )
     assert (tmp_path / "sweep.png").exists()
