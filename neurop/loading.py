@@ -49,4 +49,5 @@ def users_code(what_failed: str) -> Iterator[None]:
         places = [
             f" ({at.filename}, line {at.lineno})" for at in frames if not at.filename.startswith(libraries)
         ]
-        raise InputError(f"{what_failed}: {type(error).__name__}: {error}{''.join(places[-1:])}") from error
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{what_failed}: {cause}{''.join(places[-1:])}") from error

@@ -3,6 +3,7 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import pytest
 import typer
 
@@ -19,7 +20,11 @@ def blocks(page, language):
 
 # The pages on gates and on profiling are run by those features' own tests.
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/models.md", "docs/training.md", "docs/your-data.md", "docs/solvers.md"]
+    "name",
+    [
+        "README.md",
+        *(f"docs/{page}.md" for page in ("models", "training", "your-data", "solvers", "checkpoints")),
+    ],
 )
 def test_the_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -27,7 +32,16 @@ def test_the_python_examples_run(name, tmp_path, monkeypatch):
     exec("".join(blocks(ROOT / name, "python")), {})
 
 
-def test_the_page_on_ones_own_architecture_runs(neurop, monkeypatch):
+@pytest.fixture
+def quick_compiler():
+    """For large networks that hardly run. The usual generator is slow to compile for each weight's shape."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    with jax.default_prng_impl("unsafe_rbg"):
+        yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+def test_the_page_on_ones_own_architecture_runs(neurop, monkeypatch, quick_compiler):
     pytest.importorskip("pdequinox")
     pytest.importorskip("torch")
     page = ROOT / "docs/your-architecture.md"
@@ -36,6 +50,7 @@ def test_the_page_on_ones_own_architecture_runs(neurop, monkeypatch):
     monkeypatch.syspath_prepend(".")
     Path("networks.py").write_text(blocks(page, "python")[0])
     quick = "epochs=1 optimizer=adamw symmetries=none training_samples=8 validation_samples=8 test_samples=8"
+    quick += " transfer_points=16"  # Every prediction then has one shape.
     line = blocks(page, "sh")[0].removeprefix("neurop ")
     status, _, error = neurop(f"{line} --seeds 1 --processes 1", *(f"--set={each}" for each in quick.split()))
     assert status == 0, error

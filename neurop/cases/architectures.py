@@ -1,5 +1,6 @@
 """An architecture builds a network for any problem's spec: one of the library's, or a user's own."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
@@ -12,6 +13,7 @@ from neurop.compiling import fingerprint
 from neurop.errors import InputError
 from neurop.loading import load_function, users_code
 from neurop.models import FNO, LNO, PoleResidueLNO, count_parameters
+from neurop.models.base import leaving_unchanged
 from neurop.settings import AnyCase, Count, Counts, Settings, fixed
 from neurop.spec import Spec
 
@@ -128,17 +130,22 @@ class Own(Architecture):
         if not callable(network) or not count_parameters(network):
             raise InputError(
                 f"{name} gave a {type(network).__name__}, but a model is a callable pytree of JAX arrays, "
-                "such as an equinox.Module. jax.vmap hides the weights; equinox.filter_vmap does not"
+                "such as an equinox.Module or jax.tree_util.Partial(apply, weights). jax.vmap hides the "
+                "weights; equinox.filter_vmap does not. For PyTorch, use neurop.problems.get"
             )
         wanted = (batch.shape[0], spec.out_channels, *spec.shape)
 
         def fault(model: Any) -> str | None:
             try:
                 with users_code("it fails"):
-                    shape = eqx.filter_eval_shape(model, batch).shape
+                    result = eqx.filter_eval_shape(leaving_unchanged, operator.call, model, batch)
             except InputError as error:
                 return str(error)
-            return None if shape == wanted else f"it gives {shape}"
+            if not isinstance(result, jax.ShapeDtypeStruct):
+                return f"it gives a {type(result).__name__}"
+            if result.dtype.kind == "c":
+                return "it gives complex values; return their real part"
+            return None if result.shape == wanted else f"it gives {result.shape}"
 
         if (found := fault(network)) is None:
             return

@@ -96,7 +96,7 @@ def output_folder(
         write_json(folder / RECORD, {name: record[name] for name in sorted(_among(folder, record))})
         for path in folder.glob(f".neurop-{command}-*"):
             shutil.rmtree(path)
-        for path in folder.glob(".*.partial"):  # Left by a write that was killed.
+        for path in folder.glob(f".{'[0-9a-f]' * 32}.partial"):  # Left by an `atomic_write` that was killed.
             path.unlink()
 
 

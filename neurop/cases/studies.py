@@ -99,6 +99,8 @@ def run_study(
     """With `out`, write every run's metrics to study.csv and their spread to study.png."""
     if not study.vary:
         raise InputError("a study needs a setting to vary (--vary NAME=A,B)")
+    if both := study.settings.keys() & study.vary.keys():
+        raise InputError(f"the study varies {min(both)}, so it cannot be set too; use --vary {min(both)}=A,B")
     check_runs(math.prod(map(len, study.vary.values())), seeds)
     base = recipe(study.case).with_model(study.model).updated(study.settings)
     variants = [dict(zip(study.vary, each, strict=True)) for each in itertools.product(*study.vary.values())]

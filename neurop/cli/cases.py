@@ -1,6 +1,5 @@
 """The commands that run the named cases."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -94,19 +93,14 @@ def study(
 
     common.cache_compilations()
     chosen = find_study(name)
-    fixed = common.assignments(settings)
     varied = {key: text.split(",") for key, text in common.assignments(vary, "--vary").items()}
-    if both := fixed.keys() & {*varied, *chosen.vary}:
-        print(
-            f"the study varies {', '.join(sorted(both))}, so --set has no effect there; use --vary",
-            file=sys.stderr,
-        )
+    kept = {key: value for key, value in chosen.settings.items() if key not in varied}
     chosen = replace(
         chosen,
         case=case or chosen.case,
         vary=dict(chosen.vary) | varied,
         metrics=tuple(metric or chosen.metrics),
-        settings=dict(chosen.settings) | fixed,
+        settings=kept | common.assignments(settings),
         model=model,
     )
     rows = run_study(

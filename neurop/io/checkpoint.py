@@ -42,10 +42,6 @@ ACTIVATIONS = {
 }
 
 
-class NeedsNetwork(InputError):
-    """The file has the weights of a user's network, whose code only the user can give."""
-
-
 def save(path: PathLike, model: Any, *, about: dict[str, Any] | None = None) -> None:
     """Write any pytree. `about` is any JSON of your own; `read_header` gives it back."""
     if not isinstance(path, str | os.PathLike):
@@ -65,7 +61,7 @@ def load(path: PathLike, like: Any = None) -> Any:
     description = _description(path)
     stored = _innermost(description)
     if like is None and stored.get("type") == OWN:
-        raise NeedsNetwork(
+        raise InputError(
             f"{path} holds the weights of a {stored.get('class')}, but not its code; "
             "build such a network and give it as load(path, like=network)"
         )

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
+from neurop.models.base import trainable
 from neurop.models.fno import FNO
 from neurop.models.laplace import LNO, LaplaceLayer
 from neurop.models.pole_residue import PoleResidueConv, PoleResidueLNO
@@ -28,5 +29,5 @@ __all__ = [
 
 def count_parameters(model: Any) -> int:
     """The number of real values that training may change. A complex weight has two."""
-    weights = filter(eqx.is_inexact_array, jax.tree.leaves(model))
+    weights = jax.tree.leaves(eqx.filter(model, trainable(model)))
     return sum(weight.size * (2 if jnp.iscomplexobj(weight) else 1) for weight in weights)

@@ -1,6 +1,9 @@
 """What every model shares: a base class, and checks of its settings and input."""
 
+import functools
 import math
+import operator
+import sys
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
@@ -45,9 +48,38 @@ def normal(key: PRNGKeyArray, shape: tuple[int, ...], scale: float) -> Array:
     return jax.device_put(scale * draws[:size].reshape(shape))
 
 
-def copied(model: Any) -> Any:
-    """For use in a loop or under `vmap`, where a Flax NNX model may change only a copy of itself."""
-    return jax.tree.map(lambda leaf: leaf, model)
+def trainable(model: Any) -> Any:
+    """A mask of the weights: all floating-point arrays, but for Flax NNX variables that are no `Param`."""
+    nnx = sys.modules.get("flax.nnx")
+
+    def is_fixed(node: Any) -> bool:
+        return nnx is not None and isinstance(node, nnx.Variable) and not isinstance(node, nnx.Param)
+
+    def mask(node: Any) -> Any:
+        return jax.tree.map(lambda _: False, node) if is_fixed(node) else eqx.is_inexact_array(node)
+
+    return jax.tree.map(mask, model, is_leaf=is_fixed)
+
+
+def leaving_unchanged(function: Callable[..., Any], model: Any, *arguments: Any) -> Any:
+    """`function(model, *arguments)`, refused if it changes the model: a compiled program would drop that."""
+    copy = jax.tree.map(lambda leaf: leaf, model)  # Flax NNX lets a trace change only its own objects.
+    before = jax.tree.leaves_with_path(copy)
+    result = function(copy, *arguments)
+    after = dict(jax.tree.leaves_with_path(copy))
+    for path, leaf in before:
+        if eqx.is_array(leaf) and after.get(path) is not leaf:
+            raise InputError(
+                f"the model changes its {jax.tree_util.keystr(path, simple=True, separator='.')} in a call, "
+                "and such state is not carried along; use a group or layer norm for batch normalisation, "
+                "leave dropout out, or freeze both with model.eval()"
+            )
+    return result
+
+
+def copied(model: Any) -> Callable[[Array], Array]:
+    """The model's call, for use in a loop or under `vmap`."""
+    return functools.partial(leaving_unchanged, operator.call, model)
 
 
 def over_samples(function: Callable[[Array], Array], field: ArrayLike, channels: int, axes: int) -> Array:

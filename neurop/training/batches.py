@@ -20,7 +20,7 @@ Augment = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.nd
 
 
 class Slab(NamedTuple):
-    """Arrays shaped (batch, sample, ...). Filler, which keeps every call to one shape, has weight 0."""
+    """Arrays shaped (batch, sample, ...). Samples of weight 0 pad them, so that every call has one shape."""
 
     inputs: Any
     targets: Any

@@ -41,7 +41,7 @@ def _rotate(array: Array, bases: list[Array | None]) -> tuple[Array, list[Array]
     shape = array.shape
     unfoldings: list[Array] = []
     for size, basis in zip(reversed(shape), reversed(bases), strict=True):
-        array = array.reshape(-1, size)
+        array = array.reshape(array.size // (size or 1), size)
         array = array.T if basis is None else contract(basis, array, 1, 1)
         unfoldings.insert(0, array)
     return array.reshape(shape), unfoldings
@@ -83,7 +83,7 @@ def soap(
 
     def start(array: Array) -> _Moments:
         bases = [
-            jnp.eye(n, dtype=array.dtype) if array.ndim > 1 and n <= LONGEST_AXIS else None
+            jnp.eye(n, dtype=array.dtype) if array.ndim > 1 and array.size and n <= LONGEST_AXIS else None
             for n in array.shape
         ]
         return _Moments(jnp.zeros_like(array), jnp.zeros_like(array), _each(jnp.zeros_like, bases), bases)

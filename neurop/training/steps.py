@@ -16,6 +16,7 @@ from jaxtyping import Array
 from neurop.chunks import Chunks, chunked_on_cpu, independent
 from neurop.compiling import compiler_options, is_ours, native, remembered_jit, traced
 from neurop.errors import InputError
+from neurop.models.base import leaving_unchanged, trainable
 from neurop.training.batches import Batches, Slab
 from neurop.training.losses import Loss
 
@@ -80,7 +81,7 @@ class Weights:
     """
 
     def __init__(self, model: Any) -> None:
-        parameters, self.rest = eqx.partition(jax.tree.map(native, model), eqx.is_inexact_array)
+        parameters, self.rest = eqx.partition(jax.tree.map(native, model), trainable(model))
         leaves, self.structure = jax.tree.flatten(parameters)
         self.dtypes = [jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves]
         self.first = [
@@ -122,7 +123,7 @@ class Objective:
             data.lay_out(slab_points=1)
 
     def __call__(self, parameters: Any, inputs: Array, targets: Array) -> Array:
-        return self.loss(self.weights.model(jax.tree.leaves(parameters)), inputs, targets)
+        return leaving_unchanged(self.loss, self.weights.model(jax.tree.leaves(parameters)), inputs, targets)
 
     def over_batches(self, step: Callable[[Any, Any], Any], slab: Slab, start: Any) -> Any:
         if self.loops:

@@ -12,8 +12,9 @@ from neurop.cases import CASES, STUDIES, recipe
 from neurop.metrics import relative_errors
 
 FORTRAN = Path(__file__).parents[2] / "baselines/parity/fortran_benchmark_20_epochs.txt"
-SMALL = "--set width=3 --set depth=1 --set epochs=2 --set training_samples=8 --set test_samples=4"
-STUDY = f"{SMALL} --set modes=3,4 --processes 1 --out study"
+SIZES = "--set width=3 --set depth=1 --set training_samples=8 --set test_samples=4"
+SMALL = f"{SIZES} --set epochs=2"
+STUDY = f"{SIZES} --set modes=3,4 --processes 1 --out study"
 
 
 def read(path):
@@ -122,15 +123,15 @@ def test_asking_for_the_test_error_changes_neither_the_choice_nor_the_seeds(neur
 
 
 def test_a_variant_that_diverges_leaves_the_others(neurop):
-    line = f"study darcy-reference {STUDY} --vary learning-rate=1e6,0.002 --seeds 1"
+    line = f"study darcy-reference {STUDY} --set epochs=2 --vary learning-rate=1e6,0.002 --seeds 1"
     assert neurop(line)[0] == 0
     rows = csv.DictReader(Path("study/study.csv").read_text().splitlines())
     assert [bool(row["test_mean"]) for row in rows] == [False, True]
 
 
 def test_the_resolution_study_shows_second_order_convergence(neurop):
-    line = f"study resolution {STUDY} --set refinement=4 --vary transfer_points=16,31 --seeds 1"
-    assert neurop(line)[0] == 0
+    line = f"study resolution {STUDY} --set epochs=2 --set refinement=4 --vary transfer_points=16,31"
+    assert neurop(f"{line} --seeds 1")[0] == 0
     coarse, fine = np.loadtxt("study/study.csv", delimiter=",", skiprows=1)[:, -2:]
     assert coarse[0] / fine[0] == pytest.approx(4, rel=0.15)
     assert coarse[1] < 1e-6
@@ -148,6 +149,9 @@ def test_the_resolution_study_shows_second_order_convergence(neurop):
         ("run darcy --set modes=2,2,2 --out run", "one for each of the 2 grid axes"),
         ("study modes --vary modes=3,20 --out run", "needs a grid of at least"),
         ("study darcy --vary width=2 --vary Width=3 --out run", "names width twice"),
+        ("study width --set width=3 --out run", "the study varies width"),
+        ("study darcy --vary width=2,3 --set Width=3 --out run", "the study varies width"),
+        ("study distribution --vary transfer_points=2 --out run", "transfer_points should be"),
         ("run darcy --seed -1 --out run", "a seed must be"),
         ("run darcy-reference --set modes=12 --out run", "at least 24 x 22"),
         ("run heat-reference --set coefficients=none.csv --out run", "none.csv"),

@@ -81,7 +81,10 @@ def test_overwriting_keeps_the_old_run_until_the_new_one_is_whole(neurop, refuse
 def test_overwriting_clears_the_old_run_and_nothing_else(neurop):
     assert neurop(f"run {HEAT} --no-figures --overwrite --out run")[0] == 0
     Path("run/losses.png").write_text("my own work")
+    download, killed = Path("run/.data.partial"), Path(f"run/.{'a1' * 16}.partial")
+    download.touch(), killed.touch()
     assert neurop(f"{TRAIN} --overwrite --out run")[0] == 0
+    assert (download.exists(), killed.exists()) == (True, False)
     assert set(contents("run")) == {"model.npz", "state.npz", "history.csv", "metrics.json", "losses.png"}
 
 

@@ -38,6 +38,12 @@ def hidden(spec, key):
 def too_wide(spec, key):
     return eqx.filter_vmap(eqx.nn.Conv(len(spec.shape), spec.in_channels, 2, 1, key=key))
 
+def imaginary(spec, key):
+    return jax.tree_util.Partial(jnp.multiply, jnp.complex64(1j))
+
+def pair(spec, key):
+    return jax.tree_util.Partial(lambda gain, field: (gain * field, None), jnp.ones(()))
+
 def broken(spec, key):
     return spec.width
 """
@@ -95,6 +101,8 @@ def test_it_trains_resumes_evaluates_and_predicts(neurop, refused):
         ("mine.py:per_sample", "return equinox.filter_vmap(model)"),
         ("mine.py:hidden", "jax.vmap hides the weights"),
         ("mine.py:too_wide", "it gives (2, 2, 128)"),
+        ("mine.py:imaginary", "it gives complex values"),
+        ("mine.py:pair", "it gives a tuple"),
         ("mine.py:broken", "mine.py, line "),
         ("mine.py:missing", "has no function 'missing'"),
         ("none.py:build", "FileNotFoundError"),

@@ -7,7 +7,8 @@ import numpy as np
 import optax
 import pytest
 
-from neurop import chunks, compiling, io, pde
+from neurop import cases, chunks, compiling, io, pde
+from neurop.errors import InputError
 from neurop.models import FNO, LNO, PoleResidueConv, Scaled, SpectralConv, Symmetrised, count_parameters
 from neurop.training import (
     RolloutLoss,
@@ -276,7 +277,7 @@ def pdequinox_network(seed):
     return eqx.filter_vmap(arch.ClassicFNO(1, 1, 1, hidden_channels=4, num_modes=3, num_blocks=1, key=key))
 
 
-def flax_network(seed):
+def flax_network(seed, frozen=True):
     nnx = pytest.importorskip("flax.nnx")
 
     class Network(nnx.Module):
@@ -289,10 +290,43 @@ def flax_network(seed):
         def __call__(self, field):
             return self.head(self.dropout(self.norm(self.convolution(field.mT)))).mT
 
-    return Network(nnx.Rngs(seed))
+    network = Network(nnx.Rngs(seed))
+    if frozen:
+        network.eval()
+    return network
 
 
-@pytest.mark.parametrize("build", [pdequinox_network, flax_network])
+def linen_network(seed):
+    layer = pytest.importorskip("flax.linen").Dense(8)
+    return jax.tree_util.Partial(layer.apply, layer.init(jax.random.key(seed), WAVES))
+
+
+def test_a_model_that_changes_its_own_state_is_refused():
+    network = flax_network(0, frozen=False)
+    for attempt in (
+        lambda: fit(Scaled.from_fields(network, WAVES, WAVES), (WAVES, WAVES), epochs=1),
+        lambda: fit(network, (WAVES, WAVES[:, None]), epochs=1, loss=RolloutLoss()),
+        lambda: rollout(network, WAVES, 2),
+        lambda: cases.run_case("pendulum", model=lambda spec, key: network),
+    ):
+        with pytest.raises(InputError, match=r"changes its \S*dropout\S* in a call"):
+            attempt()
+
+
+def test_frozen_statistics_are_not_trained_or_counted():
+    network = flax_network(0)
+    trained = fit(network, (WAVES, WAVES), epochs=1, optimizer=optax.adamw(0.1, weight_decay=0.1)).model
+    assert (trained.norm.mean[...].tolist(), trained.norm.var[...].tolist()) == ([0] * 4, [1] * 4)
+    assert (trained.norm.scale[...] != 1).all()
+    assert count_parameters(trained) == 16 + 8 + 5
+
+
+def test_soap_takes_an_empty_array():
+    model = jax.tree_util.Partial(lambda gain, empty, field: gain * field, jnp.zeros(()), jnp.ones((0, 3)))
+    assert fit(model, (WAVES, WAVES), epochs=1, optimizer=soap(0.1)).model.args[0] == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize("build", [pdequinox_network, flax_network, linen_network])
 def test_other_libraries_models_train_resume_save_and_roll_out(build, tmp_path):
     data = WAVES[:8], WAVES[:8] / 2
     options = {"optimizer": optax.adam(0.03), "checkpoint": tmp_path / "state.npz"}
