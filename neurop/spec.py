@@ -1,14 +1,44 @@
 """What a problem tells a model and a training about itself, and the data that it hands over."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from neurop.grid import GridKind, coordinates
 
 # Inputs are (sample, channel, *grid), and so are targets. For a problem that steps in time, the inputs are
-# the initial states, and the targets whole trajectories (sample, time, channel, *grid) that start with them.
-Pair = tuple[np.ndarray, np.ndarray]
+# the initial states or a `Known`, and the targets whole trajectories (sample, time, channel, *grid) that
+# start with the initial states.
+Pair = tuple[Any, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Known:
+    """What rollouts start from, where a step takes more than the present state.
+
+    All arrays are (sample, time, channel, *grid).
+    """
+
+    frames: np.ndarray
+    """The frames that the first step takes. The last is the initial state."""
+    given: tuple[np.ndarray, ...] = ()
+    """Never predicted. Frame j drives step j, and the last holds from then on."""
+
+    @classmethod
+    def of(cls, inputs: "np.ndarray | Known") -> "Known":
+        return inputs if isinstance(inputs, Known) else cls(inputs[:, None])
+
+    def before(self, trajectories: np.ndarray) -> np.ndarray:
+        """Trajectories with the earlier frames in front."""
+        earlier = self.frames[:, :-1]
+        return np.concatenate([earlier, trajectories], axis=1) if earlier.size else trajectories
+
+    def model_input(self, runs: np.ndarray, samples: np.ndarray, step: Any) -> np.ndarray:
+        """As channels: the state, the frames before it, and what is given. `runs` start with `frames`."""
+        parts = [runs[samples, step + frame] for frame in reversed(range(self.frames.shape[1]))]
+        parts += [each[samples, np.minimum(step, each.shape[1] - 1)] for each in self.given]
+        return np.concatenate(parts, axis=2 - runs.ndim) if parts[1:] else parts[0]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +57,8 @@ class Spec:
     steps: int | None = None
     """If the model takes one step in time: how many a trajectory has."""
     time_step: float | None = None
+    history: int = 1
+    """How many frames a step takes, the latest first. Any input channels after theirs are given."""
     hold_boundary: bool = False
     clip: float | None = None
     """This and `hold_boundary` say how a prediction becomes the next state, as in `rollout`."""

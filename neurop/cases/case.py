@@ -114,6 +114,8 @@ def run(
     for name, each in case.models.items():
         if each.any_grid and data.transfer:  # A grid that is too coarse is an error now, not after training.
             each.check(networks[name], replace(spec, shape=data.transfer[0].shape[2:]))
+        if data.validation and (shape := data.validation[1].shape[-len(spec.shape) :]) != spec.shape:
+            each.check(networks[name], replace(spec, shape=shape))
     for name, network in networks.items():
         if name not in fits:
             state = checkpoint and replace(checkpoint, path=case.state_file(Path(checkpoint.path), name))

@@ -101,20 +101,21 @@ def recipe(case: str) -> Case:
     return CASES[case]
 
 
-def case_for(fields: Fields) -> Case:
+def case_for(fields: Fields, validation: Fields | None = None) -> Case:
     """The defaults assume nothing of the physics: modes to suit the grid, and more epochs for few samples."""
-    problem = UserFile(fields=fields)
+    # An input of several frames is meant to be used whole.
+    history = 1 if fields.first_frames is None else fields.first_frames.shape[1]
+    problem = UserFile(fields=fields, validation=validation, history=history)
     spec, examples = problem.spec, len(fields.inputs) * (problem.spec.steps or 1)
     epochs = max(LEAST_EPOCHS, LEAST_UPDATES // math.ceil(examples / 16))
     kind = RolloutTraining if fields.trajectories else FieldTraining
     training = kind(epochs=epochs, batch_size=16, learning_rate=0.025, weight_decay=0.05)
     if fields.trajectories:
-        ignored, where = FieldTraining().settings() | {"zero_boundary": False}, "to trajectories"
+        others, where = FieldTraining().settings() | {"zero_boundary": False}, "to trajectories"
     else:
-        ignored, where = RolloutTraining().settings() | {"hold_boundary": False}, "without trajectories"
-    return Case(
-        problem,
-        {"fno": Fourier.suited_to(spec, problem.wraps_around())},
-        training,
-        ignored={name: (value, where) for name, value in ignored.items() if name not in training.settings()},
-    )
+        others = RolloutTraining().settings() | {"hold_boundary": False, "history": 1}
+        where = "without trajectories"
+    ignored = {name: (value, where) for name, value in others.items() if name not in training.settings()}
+    if validation:
+        ignored["validation_fraction"] = 0, "with a validation file"
+    return Case(problem, {"fno": Fourier.suited_to(spec, problem.wraps_around())}, training, ignored=ignored)

@@ -15,8 +15,9 @@ from neurop.cases.architectures import ARCHITECTURES, Model
 from neurop.cases.case import Case, Result, run
 from neurop.cases.catalogue import case_for, recipe
 from neurop.cases.folders import output_folder
+from neurop.errors import InputError
 from neurop.files import PathLike, write_csv, write_json
-from neurop.io import Fields, save
+from neurop.io import Fields, read_header, save
 from neurop.io.checkpoint import MODEL_FILE
 from neurop.metrics import step_scores
 from neurop.problems.user_file import UserFile
@@ -51,6 +52,7 @@ def train(
     fields: Fields,
     out: PathLike | None = None,
     *,
+    validation: Fields | None = None,
     model: Model | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
@@ -60,20 +62,36 @@ def train(
     announce: Callable[[str], None] = lambda plan: None,
 ) -> Result:
     """Train an FNO or `model` on fields from `neurop.io.read_fields`. With `out`, write the results there."""
-    usual = case_for(fields)
-    chosen = usual.with_model(model).updated(settings or {})
+    if validation and fields.targets is not None and np.array_equal(validation.targets, fields.targets):  # type: ignore[arg-type]
+        raise InputError("the validation data is the training data; give other samples, or none")
+    usual = case_for(fields, validation)
+    chosen = usual.with_model(model)
+    if resume and out is not None and "padding" in chosen.settings():
+        chosen = chosen.updated(_stored_padding(Path(out)))
+    chosen = chosen.updated(settings or {})
     problem, [(name, architecture)] = chosen.problem, chosen.models.items()
     assert isinstance(problem, UserFile)
-    kept, held = problem.split(check_seed(seed))
+    check_seed(seed)
+    kept, held, unit = problem.split()
     sizes = ", ".join(f"{setting} {value}" for setting, value in architecture.settings().items())
     announce(
-        f"model: {name}{sizes and ' with '}{sizes}\ntraining: {len(kept)} samples, and {len(held)} "
+        f"model: {name}{sizes and ' with '}{sizes}\ntraining: {kept} {unit}, and {held} "
         f"to validate; {chosen.training.epochs} epoch(s) on {jax.device_count()} device(s)"
     )
     if out is None:
         return run(chosen, seed)
     identity = {"data": problem.fingerprint(), "seed": seed} | _other_model(model, usual)
-    return _run_into(out, chosen, seed, identity, problem.remembered(), resume, overwrite, figures)
+    remembered = {name: value for name, value in vars(problem.setup()).items() if name != "spec"}
+    return _run_into(out, chosen, seed, identity, remembered, resume, overwrite, figures)
+
+
+def _stored_padding(folder: Path) -> dict[str, Any]:
+    """A run keeps the padding that was guessed for it, even if this release would guess another."""
+    for path in *folder.glob(f".neurop-run-*/{STATE_FILE}"), *folder.glob(STATE_FILE.name):
+        return {
+            name: value for name, value in read_header(path).get("settings", {}).items() if name == "padding"
+        }
+    return {}
 
 
 def _other_model(model: Model | None, case: Case) -> dict[str, str]:
@@ -97,6 +115,8 @@ def _run_into(
     identity = case.settings() | identity
     if case.training.schedule == "constant":
         del identity["epochs"]  # Any other schedule is stretched over them, so they cannot change.
+    if spec.history == 1:
+        identity.pop("history", None)  # The states of release 0.1.0 lack this setting.
     prefixes = ["", *(f"{name}_" for name in case.models if len(case.models) > 1)]
     names = [prefix + name for prefix in prefixes for name in (MODEL_FILE, "history.csv", "losses.png")]
     names += [*score_files(spec, prefixes), *case.problem.outputs]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import zipfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,17 @@ from neurop.cases.folders import output_folder, refuse_input
 from neurop.cases.runs import score_files, write_result
 from neurop.errors import InputError
 from neurop.files import PathLike, atomic_write
-from neurop.io import Fields, load, read_fields, read_header
-from neurop.io.arrays import open_arrays
+from neurop.io import Fields, load, read_header
 from neurop.io.checkpoint import model_file, needs_network
+from neurop.io.fields import Keys
 from neurop.io.layouts import to_layout
+from neurop.io.matching import Setup
 from neurop.io.stored import check_size
 from neurop.loading import users_code
 from neurop.models import LNO, count_parameters, unwrapped
+from neurop.models.wrappers import centred
 from neurop.problems.problem import forecast
-from neurop.problems.user_file import UserFile, finite
+from neurop.problems.user_file import UserFile, finite, known
 from neurop.spec import Data, Spec
 
 # The comment of a prediction's archive, by which a later one knows that it may replace it.
@@ -36,59 +38,54 @@ class Trained:
 
     def __init__(self, run: PathLike, model: Model | None = None) -> None:
         own, self.path, self.about = needs_network(run), model_file(run), read_header(run)["about"]
+        if own and "shape" not in self.about:
+            raise InputError(f"{self.path} is not from a run, so its spec is unknown; use neurop.io.load")
         # Release 0.1.0 stored no spec, and nor does `neurop.io.save` alone.
         self.spec = _spec(self.about if "shape" in self.about else _outline(load(run)) | self.about)
-        if own and model is None:
+        self.setup = _setup(self.spec, self.about)
+        chosen = None if model is None else architecture(model, self.spec)
+        if own and not isinstance(chosen, Own):
             raise InputError(
                 f"{self.path} holds weights, but not their code; give the --model that trained it"
             )
-        chosen = None if model is None else architecture(model, self.spec)
-        self.model = load(run, like=chosen.build(self.spec, 0) if isinstance(chosen, Own) else None)
+        # With the run's seed, since `build` may draw what is no weight.
+        network = chosen.build(self.spec, self.about.get("seed", 0)) if chosen else None
+        self.model = load(run, like=network if isinstance(chosen, Own) else None)
+        if chosen and type(unwrapped(network)) is not type(unwrapped(self.model)):
+            raise InputError(f"{self.path} holds another model than {model}; leave out --model")
         bare_lno = "shape" not in self.about and isinstance(unwrapped(self.model), LNO)
         self.steps_in_time = self.spec.steps is not None or bare_lno
         self._predict = in_batches(self.model, self.about.get("recipe", {}).get("batch_size"))
 
-    def read(self, path: PathLike, input_key: str, target_key: str | None = None, **options: Any) -> Fields:
-        """`read_fields`, with the training file's layout wherever that has the right number of axes."""
+    def read(
+        self,
+        path: PathLike,
+        input_key: Keys,
+        target_key: Keys | None = None,
+        *,
+        given: Keys = (),
+        **options: Any,
+    ) -> Fields:
+        """`read_fields`, with what the training file settled wherever this one leaves it open."""
         options["trajectories"] = options.get("trajectories") or self.steps_in_time
-        options |= {"dimensions": len(self.spec.shape), "channels": self.spec.in_channels}
-        options["layout"] = options.get("layout") or self._training_layout(path, input_key, target_key)
-        trained_on = self.spec.grid
-        fields = read_fields(path, input_key, target_key, default_grid=trained_on, **options)
-        if fields.grid != trained_on:
-            raise InputError(
-                f"the model was trained on a grid of kind {trained_on}, but {path} is of kind {fields.grid}; "
-                f"give --grid {trained_on} to treat it alike"
-            )
-        return fields
-
-    def _training_layout(self, path: PathLike, input_key: str, target_key: str | None) -> str | None:
-        if "target_layout" not in self.about:
-            return None
-        target = self.about["target_layout"]
-        inputs = [self.about["input_layout"]]
-        if self.steps_in_time:  # Either a whole trajectory or its first state may be the input.
-            inputs += [target, target.replace("t", "")]
-        with open_arrays(path) as arrays:
-            layouts = [
-                next((form for form in forms if len(form) == len(arrays[key].shape)), "")
-                for key, forms in ((input_key, inputs), (target_key, [target]))
-                if key is not None
-            ]
-        return ",".join(layouts) if all(layouts) else None
+        if "shape" not in self.about and not options.get("layout"):
+            # Release 0.1.0 paid no heed to coordinates, so its layouts hold wherever they fit.
+            with suppress(InputError):
+                layout = self.setup.layout(input_key, target_key, given)
+                return self.setup.read(path, input_key, target_key, given, **options | {"layout": layout})
+        return self.setup.read(path, input_key, target_key, given, **options)
 
     def evaluate(
         self, fields: Fields, out: PathLike | None = None, *, overwrite: bool = False, figures: bool = True
     ) -> Result:
-        """Score the model. Trajectories are rolled out from their first frame."""
-        problem = UserFile(fields=fields, hold_boundary=self.spec.hold_boundary, clip=self.spec.clip)
-        spec, data = problem.spec, Data(test=problem.pair)
-        if spec.out_channels != self.spec.out_channels:
-            raise InputError(
-                f"the model gives {self.spec.out_channels} channel(s), but the target has {spec.out_channels}"
-            )
-
-        self._check_grid(fields)
+        """Score the model. Trajectories are rolled out from the frames that are known."""
+        problem = UserFile(
+            fields=self._matched(fields),
+            history=self.spec.history,
+            hold_boundary=self.spec.hold_boundary,
+            clip=self.spec.clip,
+        )
+        spec, data = problem.spec, Data(test=problem.pair())
         names = [name for name in score_files(spec) if figures or not name.endswith(".png")]
         inputs: list[PathLike] = [self.path, *problem.sources]
         folder = (
@@ -104,19 +101,42 @@ class Trained:
 
     def predict(self, fields: Fields, steps: int | None = None) -> np.ndarray:
         """The prediction, with its axes in the order of the training target's."""
-        self._check_grid(fields)
-        layout = self.about.get("target_layout", fields.input_layout)
-        if not fields.trajectories:
-            if steps is not None:
-                raise InputError("--steps is for a model that was trained on trajectories")
-            return to_layout(finite(self._predict(fields.inputs)), layout)
-        steps = self.spec.steps if steps is None else steps
+        layout, axes = self.setup.target_layout or fields.input_layout, self.setup.reversed_axes(fields)
+        fields = self._matched(fields)
+        if fields.trajectories:
+            prediction = self._forecast(fields, self.spec.steps if steps is None else steps)
+            layout = layout if "t" in layout else "nt" + layout.replace("n", "")
+        elif steps is None:
+            prediction = self._predict(fields.inputs)
+        else:
+            raise InputError("--steps is for a model that was trained on trajectories")
+        return to_layout(np.flip(finite(prediction), axes), layout)
+
+    def _forecast(self, fields: Fields, steps: int | None) -> np.ndarray:
+        """The predicted frames, after as many known ones as the training target had."""
         if steps is None or steps < 1:
             raise InputError("give the number of steps to predict, from 1 up, with --steps")
-        check_size(f"a prediction of {steps} steps", fields.inputs.nbytes * (steps + 1))
-        prediction = finite(forecast(self._predict, fields.inputs, steps, self.spec))
-        first = 0 if self.about.get("target_starts_with_input", True) else 1
-        return to_layout(prediction[:, first:], layout if "t" in layout else "nt" + layout.replace("n", ""))
+        history = self.spec.history
+        frames = fields.inputs[:, None] if fields.first_frames is None else fields.first_frames
+        if frames.shape[1] < history and fields.targets is not None:
+            frames = fields.targets[:, :history]
+        if (count := frames.shape[1]) < history:
+            raise InputError(
+                f"the model takes {history} frames, but the input holds {count}; "
+                "name the first frames, or whole trajectories, with --input"
+            )
+        for forcing in fields.given:
+            if 1 < forcing.shape[1] < count - 1 + steps:
+                raise InputError(
+                    f"the forcing has {forcing.shape[1]} frames, too few for {steps} steps; "
+                    f"give more, or --steps {forcing.shape[1] - count + 1}"
+                )
+        if centred(self.model)[2]:  # Beside a large offset, float32 would round each step's change away.
+            frames = frames.astype(np.float64)
+        check_size(f"a prediction of {steps} steps", frames[:, 0].nbytes * (steps + count))
+        predicted = forecast(self._predict, known(frames, fields.given, history), steps, self.spec)[:, 1:]
+        repeated = self.setup.first_frames - self.setup.target_start
+        return np.concatenate([frames[:, max(0, count - repeated) :], predicted], axis=1)
 
     def write_prediction(
         self, fields: Fields, out: PathLike, steps: int | None = None, *, overwrite: bool = False
@@ -137,15 +157,31 @@ class Trained:
             raise InputError(f"cannot write {out}: {error.strerror}") from error
         return prediction
 
-    def _check_grid(self, fields: Fields) -> None:
-        batch = jax.ShapeDtypeStruct(fields.inputs[:2].shape, np.float32)
-        with users_code(f"the model cannot take fields of shape {fields.inputs.shape}"):
+    def _matched(self, fields: Fields) -> Fields:
+        shape = fields.inputs.shape
+        if self.spec.steps and not fields.trajectories and self.spec.in_channels > self.spec.out_channels:
+            raise InputError("the model takes steps in time; read the fields as trajectories")
+        fields = self.setup.match(fields)
+        batch = jax.ShapeDtypeStruct((min(2, shape[0]), self.spec.in_channels, *shape[2:]), np.float32)
+        with users_code(f"the model cannot take fields of shape {shape}"):
             eqx.filter_eval_shape(self.model, batch)
+        return fields
+
+
+def _setup(spec: Spec, about: dict[str, Any]) -> Setup:
+    """A named case's domain is its spec's. Release 0.1.0 remembered none."""
+    domain = list(spec.domain.values()) or [(0.0, 1.0)] * len(spec.shape) * ("shape" in about)
+    start = int(not about.get("target_starts_with_input", True))
+    return dataclasses.replace(Setup(spec, domain, target_start=start), **_stored(Setup, about))
+
+
+def _stored(kind: Any, about: dict[str, Any]) -> dict[str, Any]:
+    return {field.name: about[field.name] for field in dataclasses.fields(kind) if field.name in about}
 
 
 def _spec(about: dict[str, Any]) -> Spec:
-    known = {field.name: about[field.name] for field in dataclasses.fields(Spec) if field.name in about}
-    return dataclasses.replace(Spec(**known), shape=tuple(about["shape"]))
+    domain = {axis: tuple(ends) for axis, ends in about.get("domain", {}).items()}
+    return dataclasses.replace(Spec(**_stored(Spec, about)), shape=tuple(about["shape"]), domain=domain)
 
 
 def _outline(model: Any) -> dict[str, Any]:
@@ -153,8 +189,8 @@ def _outline(model: Any) -> dict[str, Any]:
     network = unwrapped(model)
     axes = getattr(model, "dimensions", getattr(network, "dimensions", 1))
     defaults = {"in_channels": 1, "out_channels": 1, "grid": "nodes"}
-    known = {name: getattr(network, name, default) for name, default in defaults.items()}
-    return known | {"shape": (0,) * axes}
+    stated = {name: getattr(network, name, default) for name, default in defaults.items()}
+    return stated | {"shape": (0,) * axes}
 
 
 def _is_prediction(path: Path) -> bool:

@@ -11,8 +11,19 @@ from neurop.errors import InputError
 
 File = Annotated[Path, Argument(help="An .npz, .npy, MATLAB, HDF5, NetCDF or .pt file.")]
 Run = Annotated[Path, Argument(help="A run's folder, or a model's file.", metavar="DIR")]
-Input = Annotated[str, Option("--input", help="The name of the input array.", metavar="KEY")]
-Target = Annotated[str, Option("--target", help="The name of the target array.", metavar="KEY")]
+Input = Annotated[
+    list[str], Option("--input", help="The name of an input array. Repeat it for more.", metavar="KEY")
+]
+Target = Annotated[
+    list[str], Option("--target", help="The name of a target array. Repeat it for more.", metavar="KEY")
+]
+Given = Annotated[
+    list[str] | None,
+    Option(help="For trajectories: a parameter, static field or forcing. Repeat it for more.", metavar="KEY"),
+]
+Precedes = Annotated[
+    bool, Option("--input-precedes", help="The input holds the frames just before the target's first.")
+]
 Grid = Annotated[str | None, Option(help="Where the points lie.", metavar="nodes|periodic|centres")]
 Layout = Annotated[
     str | None, Option(help="The order of the axes, such as ncyx, nyxc or nx,nxt.", metavar="AXES")
@@ -31,10 +42,15 @@ def train(
     input_key: Input,
     target_key: Target,
     out: Out,
+    given: Given = None,
+    validation: Annotated[
+        Path | None, Option(help="Validate on this file, which has the same keys.", metavar="FILE")
+    ] = None,
     model: Model = None,
     grid: Grid = None,
     layout: Layout = None,
     trajectories: Trajectories = False,
+    input_precedes: Precedes = False,
     stride: Stride = 1,
     limit: Limit = None,
     seed: Seed = None,
@@ -56,6 +72,7 @@ def train(
     import jax
 
     from neurop import cases, io
+    from neurop.problems.user_file import UserFile
 
     if coordinator is not None:
         try:
@@ -69,12 +86,17 @@ def train(
     else:
         common.cache_compilations()
     changes = common.assignments(settings)
-    options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
-    fields = io.read_fields(file, input_key, target_key, **options)
+    options = _reading(grid, given=given, layout=layout, stride=stride, input_precedes=input_precedes)
+    fields = io.read_fields(file, input_key, target_key, trajectories=trajectories, limit=limit, **options)
     print(fields.describe(), flush=True)
+    held_out = None
+    if validation:
+        setup = UserFile(fields=fields).setup()
+        held_out = setup.read(validation, input_key, target_key, trajectories=fields.trajectories, **options)
+        print(setup.match(held_out).describe(), flush=True)
     result = cases.train(
-        fields, out, model=model, seed=seed or 0, settings=changes, resume=resume, overwrite=overwrite,
-        figures=figures, announce=lambda plan: print(plan, flush=True),
+        fields, out, validation=held_out, model=model, seed=seed or 0, settings=changes, resume=resume,
+        overwrite=overwrite, figures=figures, announce=lambda plan: print(plan, flush=True),
     )  # fmt: skip
     common.show_result(result, out)
 
@@ -85,10 +107,12 @@ def evaluate(
     input_key: Input,
     target_key: Target,
     out: Out,
+    given: Given = None,
     model: Model = None,
     grid: Grid = None,
     layout: Layout = None,
     trajectories: Trajectories = False,
+    input_precedes: Precedes = False,
     stride: Stride = 1,
     limit: Limit = None,
     overwrite: Overwrite = False,
@@ -100,8 +124,10 @@ def evaluate(
     common.cache_compilations()
     trained = Trained(run, model)
     options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
-    fields = trained.read(file, input_key, target_key, **options)
-    print(fields.describe(), flush=True)
+    fields = trained.read(
+        file, input_key, target_key, given=given or (), input_precedes=input_precedes, **options
+    )
+    print(trained.setup.match(fields).describe(), flush=True)
     common.show_result(trained.evaluate(fields, out, overwrite=overwrite, figures=figures), out)
 
 
@@ -110,6 +136,7 @@ def predict(
     file: File,
     input_key: Input,
     out: Annotated[Path, Option(help="The file for the array `prediction`.", metavar="FILE.npz")],
+    given: Given = None,
     model: Model = None,
     grid: Grid = None,
     layout: Layout = None,
@@ -127,8 +154,8 @@ def predict(
     common.cache_compilations()
     trained = Trained(run, model)
     options = _reading(grid, layout=layout, trajectories=trajectories, stride=stride, limit=limit)
-    fields = trained.read(file, input_key, **options)
-    print(fields.describe(), flush=True)
+    fields = trained.read(file, input_key, given=given or (), **options)
+    print(trained.setup.match(fields).describe(), flush=True)
     print(
         f"wrote prediction {trained.write_prediction(fields, out, steps, overwrite=overwrite).shape} to {out}"
     )

@@ -43,7 +43,12 @@ def read_coefficients(path: PathLike) -> np.ndarray:
         numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells if cell]
         if not rows and not any(numbers[:1]) and sum(numbers) < 3:  # A title, or the header.
             names = [re.sub(r"[\W_]", "", cell.lower()) for cell in _cells(line.lstrip("#").split("#")[0])]
-            header = names if set(COEFFICIENTS) <= set(names) else header
+            named = set(COEFFICIENTS) & set(names)
+            header = names if len(named) == 3 else header
+            if len(named) == 2 and len(names) in (3, 4) and any(names[int(c[1]) - 4] != c for c in named):
+                raise InputError(
+                    f"{where}: the header is not in the usual order, so it must name c1, c2 and c3"
+                )
         elif numbers:
             sample, *values = (_number(cell, where) for cell in _in_order(cells, header, where))
             decimal_marks.update(re.findall("[.,]", "".join(cells)))

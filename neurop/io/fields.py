@@ -1,7 +1,7 @@
 """Read a user's arrays as fields, shaped (sample, [time,] channel, *grid)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -45,6 +45,8 @@ class Fields:
     """(sample, time, channel, *grid): the beginning that the input holds, or one frame of a whole run."""
     target_start: int = 0
     """The frame at which the file's own target begins."""
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    """Those of the "input", the "target" and the "given"."""
     layout: str = ""
     """The value of `layout` that reads these keys in this way."""
     path: str | None = None
@@ -86,8 +88,8 @@ def read_fields(
         if not isinstance(value, int | np.integer) or value < 1:
             raise InputError(f"{name} must be a whole number from 1 up, got {value!r}")
     check_kind(grid or default_grid)
-    roles = {"input": input_key, "target": target_key or [], "given": given}
-    keys = {role: [named] if isinstance(named, str) else list(named) for role, named in roles.items()}
+    roles = {"input": input_key, "target": target_key, "given": given}
+    keys = {role: listed(named) for role, named in roles.items()}
     trajectories = trajectories or "t" in (layout or "").lower()
     if not keys["input"] or (given and not trajectories):
         raise InputError("name what is known with --input; --given is only for --trajectories")
@@ -144,9 +146,14 @@ def read_fields(
         given=tuple(values["given"]),
         first_frames=inputs if trajectories else None,
         target_start=start,
+        keys=keys,
         layout=",".join(part.layout for part in parts),
         path=arrays.path,
     )
+
+
+def listed(keys: Keys | None) -> list[str]:
+    return [keys] if isinstance(keys, str) else list(keys or ())
 
 
 def _whole_runs(what: str, first: np.ndarray, targets: np.ndarray, given: list[np.ndarray]) -> np.ndarray:

@@ -22,9 +22,9 @@ Model = Callable[[Array], Array]
 class Scaled(Module):
     """A model that works on fields of size one, seen in physical units.
 
-    y = output_shift + output_scale * model((x - input_shift) / input_scale), plus x with `increment`;
-    `log_input` takes the logarithm of x first. The statistics hold one number for each channel, so they suit
-    every resolution. They are static, so no optimiser can move them.
+    y = output_shift + output_scale * model((x - input_shift) / input_scale), plus x's first channels with
+    `increment`; `log_input` takes the logarithm of x first. The statistics hold one number for each channel,
+    so they suit every resolution. They are static, so no optimiser can move them.
     """
 
     model: Model
@@ -60,14 +60,20 @@ class Scaled(Module):
         )
 
     @classmethod
-    def from_trajectories(cls, model: Model, trajectories: Any) -> "Scaled":
-        """Predict the change over one step. Trajectories are (sample, time, channel, *grid)."""
+    def from_trajectories(
+        cls, model: Model, trajectories: Any, history: int = 1, given: Sequence[np.ndarray] = ()
+    ) -> "Scaled":
+        """Predict the change over one step, from `history` frames, the latest first, and then the `given`.
+
+        All arrays are (sample, time, channel, *grid).
+        """
         trajectories = np.asarray(trajectories)
-        states, changes = (
+        changes, states, *others = (
             _statistics(frames.reshape(-1, *frames.shape[2:]))
-            for frames in (trajectories, np.diff(trajectories, axis=1))
+            for frames in (np.diff(trajectories, axis=1), trajectories, *given)
         )
-        return cls(model, trajectories.ndim - 3, *states, *changes, increment=True)
+        shift, scale = np.hstack([states] * history + others).tolist()
+        return cls(model, trajectories.ndim - 3, shift, scale, *changes, increment=True)
 
     def scale_inputs(self, inputs: Any) -> Any:
         """What the inner model sees. Numpy arrays stay on the host."""
@@ -92,7 +98,7 @@ class Scaled(Module):
     def _apply(self, field: Array) -> Array:
         result = self.model(self.scale_inputs(field))
         result = _each_channel(self.output_shift, result) + _each_channel(self.output_scale, result) * result
-        return field + result if self.increment else result
+        return field[:, : result.shape[1]] + result if self.increment else result
 
 
 class Symmetrised(Module):
@@ -123,14 +129,16 @@ class Symmetrised(Module):
 def centred(model: Any, *, stepping: bool = False) -> tuple[Any, Offset, Offset]:
     """The same model for inputs and outputs without their large offsets, and those two offsets.
 
-    With `stepping` they are equal, so that an output can be the next input.
+    With `stepping` they are equal, for a rollout whose targets are its next inputs.
     """
     if type(model) is not Scaled:
         return model, Offset(), Offset()
     before = Offset.where_large(model.input_shift, model.input_scale, model.dimensions)
     after = Offset.where_large(model.output_shift, model.output_scale, model.dimensions)
     before = Offset() if model.log_input else before
-    if stepping or model.increment:
+    if model.increment:
+        after = before if stepping else before._replace(values=before.values[: len(after.values)])
+    elif stepping:
         before = after = before if len(before.values) == len(after.values) else Offset()
     if before:
         model = replace(model, input_shift=np.subtract(model.input_shift, before.values).tolist())

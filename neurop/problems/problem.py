@@ -12,7 +12,7 @@ from neurop import metrics
 from neurop.errors import InputError
 from neurop.grid import quadrature
 from neurop.settings import Count, Settings, check_seed
-from neurop.spec import Data, Pair, Spec
+from neurop.spec import Data, Known, Pair, Spec
 from neurop.units import Relative
 
 # (sample, in_channels, *grid) -> (sample, out_channels, *grid). One step, if the problem steps in time.
@@ -148,14 +148,16 @@ class Drawn(Problem):
         return training, validation, test
 
 
-def forecast(predict: Predict, initial: np.ndarray, steps: int, spec: Spec) -> np.ndarray:
+def forecast(predict: Predict, inputs: np.ndarray | Known, steps: int, spec: Spec) -> np.ndarray:
     """The initial states and `steps` predictions, each from the one before: `rollout` for any framework."""
-    states = np.repeat(initial[:, None], steps + 1, axis=1)
+    known = Known.of(inputs)
+    initial, history = known.frames[:, -1], known.frames.shape[1]
+    runs, samples = known.before(np.repeat(initial[:, None], steps + 1, axis=1)), np.arange(len(initial))
     free: Any = (..., *[slice(1, -1) if spec.hold_boundary else slice(None)] * (initial.ndim - 2))
     for step in range(steps):
-        prediction = _called(predict, states[:, step], initial.shape)[free]
-        states[:, step + 1][free] = prediction.clip(-spec.clip, spec.clip) if spec.clip else prediction
-    return states
+        prediction = _called(predict, known.model_input(runs, samples, step), initial.shape)[free]
+        runs[:, history + step][free] = prediction.clip(-spec.clip, spec.clip) if spec.clip else prediction
+    return runs[:, history - 1 :]
 
 
 def prefixed(prefix: str, values: Mapping[str, float]) -> dict[str, float]:

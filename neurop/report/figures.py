@@ -155,9 +155,9 @@ def field_errors(folder: Path, spec: Spec, pair: Pair, predictions: Mapping[str,
 
 def rollouts(folder: Path, spec: Spec, pair: Pair, predictions: Mapping[str, np.ndarray]) -> None:
     """Final states, the mean error at each step beside that of persistence, and in 1-D a whole trajectory."""
-    initial, truth = pair
+    truth = pair[1]
     finals, steps = {name: each[:, -1] for name, each in predictions.items()}, np.arange(truth.shape[1])
-    cases(folder / "final_state.png", spec, (initial, truth[:, -1]), finals, percentiles=(50,))
+    cases(folder / "final_state.png", spec, (truth[:, 0], truth[:, -1]), finals, percentiles=(50,))
     with panels(folder / "step_errors.png") as [[axes]]:
         for name, prediction in predictions.items():
             model, persistence = step_errors(prediction, truth)

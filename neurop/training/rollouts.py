@@ -1,5 +1,6 @@
 """Feeding a one-step model its own predictions, to forecast and to train."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -16,6 +17,7 @@ from neurop.models.base import copied, over_samples
 from neurop.models.offsets import Offset
 from neurop.models.transform import along
 from neurop.models.wrappers import centred
+from neurop.spec import Known
 from neurop.training.losses import check_shapes, difference, mean_square, root, scaling
 
 # Longer rollouts are loops that store only each state, and recompute the rest for the gradient.
@@ -96,6 +98,9 @@ class RolloutLoss:
     `score_raw` scores the predictions before they are clipped and projected. Errors are divided by `scale`,
     which has one number, or one for each channel; by default it is a `Scaled` model's `output_scale`, or 1.
     `root` averages each step's norm, not its square, so that a few hard samples do not dominate.
+
+    A model may take `history` frames, the latest first, and then `given` channels that it does not predict.
+    Each step's target then has all of these channels, and only the predicted ones are scored.
     """
 
     clip: float | None = None
@@ -104,6 +109,8 @@ class RolloutLoss:
     score_raw: bool = False
     root: bool = False
     scale: tuple[float, ...] | None = None
+    history: int = 1
+    given: int = 0
 
     def __call__(self, model: Any, initial: Array, targets: Array) -> Float[Array, " sample"]:
         if initial.ndim < 3 or targets.ndim != initial.ndim + 1:
@@ -114,11 +121,16 @@ class RolloutLoss:
         initial, targets, scaled = native(initial), native(targets), scaling(model)
         own_scale = [size or 1.0 for size in scaled.output_scale] if scaled else [1.0]
         scale = along(np.array(own_scale if self.scale is None else self.scale), 1, initial)
+        remembered = targets.shape[2] - self.given
+        channels = remembered // self.history
 
-        def step(state: Array, target: Array) -> tuple[Array, Array]:
-            prediction = copied(model)(state)
-            state = feedback(prediction, initial)
-            loss = mean_square(difference(prediction if self.score_raw else state, target) / scale)
+        def step(inputs: Array, target: Array) -> tuple[Array, Array]:
+            prediction = copied(model)(inputs)
+            state = feedback(prediction, initial[:, :channels])
+            error = difference(prediction if self.score_raw else state, target[:, :channels])
+            loss = mean_square(error / scale)
+            if channels < target.shape[1]:
+                state = jnp.hstack([state, inputs[:, : remembered - channels], target[:, remembered:]])
             state = jax.lax.stop_gradient(state) if self.cut_gradient else state
             return state, root(loss) if self.root else loss
 
@@ -127,24 +139,30 @@ class RolloutLoss:
 
 @dataclass(frozen=True)
 class _Frames:
-    """Frames at fixed offsets from the start of each window, cut when they are asked for."""
+    """A model's inputs at fixed offsets from the start of each window, cut when they are asked for."""
 
-    trajectories: np.ndarray
+    known: Known
+    runs: np.ndarray
     starts: np.ndarray
     offsets: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.trajectories) * len(self.starts)
+        return len(self.runs) * len(self.starts)
 
     def __getitem__(self, windows: np.ndarray) -> np.ndarray:
         samples, start = np.divmod(windows, len(self.starts))
-        return self.trajectories[
-            np.add.outer(samples, 0 * self.offsets), np.add.outer(self.starts[start], self.offsets)
-        ]
+        return self.known.model_input(
+            self.runs, np.add.outer(samples, 0 * self.offsets), np.add.outer(self.starts[start], self.offsets)
+        )
 
 
-def windows(trajectories: ArrayLike, steps: int, stride: int = 1) -> tuple[_Frames, _Frames]:
-    """Training data for `RolloutLoss`: every `stride`-th state with the `steps` that follow it, uncopied."""
+def windows(
+    trajectories: ArrayLike, steps: int, stride: int = 1, known: Known | None = None
+) -> tuple[_Frames, _Frames]:
+    """Training data for `RolloutLoss`: every `stride`-th state with the `steps` that follow it, uncopied.
+
+    `known` has the frames before the trajectories, and what is given along them.
+    """
     frames = np.asarray(trajectories)
     if frames.ndim < 4:
         raise InputError(f"trajectories must be (sample, time, channel, *grid), got shape {frames.shape}")
@@ -152,5 +170,8 @@ def windows(trajectories: ArrayLike, steps: int, stride: int = 1) -> tuple[_Fram
         raise InputError(
             f"a window must have from 1 to {frames.shape[1] - 1} steps, as the trajectories do, got {steps}"
         )
-    starts = np.arange(0, frames.shape[1] - steps, stride)
-    return _Frames(frames, starts, np.array(0)), _Frames(frames, starts, np.arange(1, steps + 1))
+    known = known or Known.of(frames[:, 0])
+    cut = functools.partial(
+        _Frames, known, known.before(frames), np.arange(0, frames.shape[1] - steps, stride)
+    )
+    return cut(np.array(0)), cut(np.arange(1, steps + 1))

@@ -12,7 +12,7 @@ import optax
 from neurop.errors import InputError
 from neurop.models import Scaled, Symmetrised
 from neurop.settings import AnyCase, Count, Settings, fixed
-from neurop.spec import Pair, Spec
+from neurop.spec import Known, Pair, Spec
 from neurop.training.batches import random_symmetry
 from neurop.training.loop import FitResult, fit
 from neurop.training.losses import mean_squared_error, relative_error
@@ -72,6 +72,12 @@ class FieldTraining(Training):
     ) -> FitResult:
         if self.symmetries != "none" and spec.grid == "periodic":
             raise InputError("symmetries need a grid that is its own mirror image: nodes or centres")
+        sides = [abs(end - start) for start, end in spec.domain.values()] or [1.0]
+        if self.symmetries != "none" and min(sides) < 0.999 * max(sides):
+            raise InputError(
+                f"symmetries swap the axes, so they need a square domain, but its sides are "
+                f"{' x '.join(f'{side:g}' for side in sides)}; use symmetries=none"
+            )
         # A shift would move a zero boundary.
         scaled = Scaled.from_fields(
             network, *training, log_input=self.log_input, centre_output=not spec.zero_boundary
@@ -102,12 +108,15 @@ class RolloutTraining(Training):
     def learn(
         self, network: Any, spec: Spec, training: Pair, validation: Pair | None, **options: Any
     ) -> FitResult:
-        model = Scaled.from_trajectories(network, training[1])
+        known, given = Known.of(training[0]), spec.in_channels - spec.history * spec.out_channels
+        model = Scaled.from_trajectories(network, training[1], spec.history, known.given)
         scale = tuple(size or 1.0 for size in model.output_scale)
         return self.fit(
             model,
-            windows(training[1], self.window, 1 if self.overlap else self.window),
-            validation and (validation[0], validation[1][:, 1:]),
-            loss=RolloutLoss(spec.clip, spec.hold_boundary, root=True, scale=scale),
+            windows(training[1], self.window, 1 if self.overlap else self.window, known),
+            validation and windows(validation[1], validation[1].shape[1] - 1, known=Known.of(validation[0])),
+            loss=RolloutLoss(
+                spec.clip, spec.hold_boundary, root=True, scale=scale, history=spec.history, given=given
+            ),
             **options,
         )

@@ -112,7 +112,7 @@ def test_bad_input_stops_before_training_and_does_not_block_the_next_try(neurop,
     np.savez("data", a=waves(16)[0], u=waves(16)[1])
     Path("file").touch()
     assert "cannot write to the folder" in refused(f"{TRAIN} --out file/run")
-    assert "it holds 'a', 'u'" in refused(f"{TRAIN} --target v --out run")
+    assert "it holds 'a', 'u'" in refused("train data.npz --input a --target v --out run")
     assert "needs a grid of at least" in refused(f"{TRAIN} --set modes=40 --out run")
     assert "none of the 1 samples" in refused(f"{TRAIN} --limit 1 --out run")
     assert "does not apply without trajectories" in refused(f"{TRAIN} --set window=2 --out run")

@@ -122,6 +122,17 @@ def test_every_form_of_the_benchmark_gives_the_same_values(saved, text):
     assert benchmark.reference.tolist() == [-1, 0.06042175, 1]
 
 
+def test_a_damaged_first_row_is_never_a_wrong_table(tmp_path):
+    path = tmp_path / "table.csv"
+    for text, cause in [
+        ("\n".join(["one,0.1,x,y", *ROWS[1:]]), "no row for sample 1"),
+        ("\n".join(["sample,c3,c2,cl", *ROWS]), "must name c1, c2 and c3"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(InputError, match=cause):
+            read_coefficients(path)
+
+
 def test_a_benchmark_may_have_any_number_of_points(saved):
     more = "".join(f"final_state_{point}_pred={point}.0,ref=1.\n" for point in range(4, 1201))
     assert read_benchmark(saved(BENCHMARK + more)).predicted[3:].tolist() == list(range(4, 1201))

@@ -53,3 +53,12 @@ def test_a_users_fields_are_padded_unless_they_wrap_around(periods, padded):
     assert (
         case_for(Fields(fields, fields**3 + fields, "periodic", "nx", "nx")).settings()["padding"] > 0
     ) == padded
+
+
+@pytest.mark.parametrize(("length", "padded"), [(1.0, False), (0.7, True)])
+def test_four_trajectories_are_enough_to_tell_whether_they_wrap_around(length, padded):
+    x, t, waves = length * np.arange(64) / 64, 0.01 * np.arange(5)[:, None, None], np.arange(1, 4)
+    for amplitudes, phases in normal(50, 2, 4, 1, 1, 1, 3):
+        frames = np.sum(amplitudes * np.sin(2 * np.pi * (waves * (x - t)[..., None] + phases)), axis=-1)
+        fields = Fields(frames[:, 0], frames, "periodic", "ntx", "ntx", trajectories=True)
+        assert (case_for(fields).settings()["padding"] > 0) == padded
