@@ -180,4 +180,5 @@ def main():
     plot(options.out / "peers.png", groups)
 
 
-main()
+if __name__ == "__main__":
+    main()

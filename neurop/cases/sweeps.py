@@ -37,7 +37,7 @@ class Done:
 
 
 def check_runs(count: float, seeds: Sequence[int]) -> None:
-    if not 0 < count * len(seeds) <= MAX_RUNS:
+    if not 0 < count * len(seeds[: MAX_RUNS + 1]) <= MAX_RUNS:
         raise InputError(f"give at least one seed, and at most {MAX_RUNS:,} runs")
     for seed in seeds:
         check_seed(seed)

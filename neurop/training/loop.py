@@ -19,7 +19,7 @@ from neurop.models.base import check_counts
 from neurop.models.offsets import Offset
 from neurop.models.wrappers import centred
 from neurop.training.batches import Augment, Batches
-from neurop.training.losses import Loss, mean_squared_error, relative_error
+from neurop.training.losses import Loss, mean_squared_error, relative_error, scaling
 from neurop.training.progress import progress
 from neurop.training.resuming import FIRST_WEIGHTS, Checkpoint, State, StateFile, digest
 from neurop.training.rollouts import RolloutLoss
@@ -119,6 +119,16 @@ def fit(
     compiled, earlier_seconds = time.perf_counter(), state.seconds
     lowest = min((row[-1] for row in state.history if not math.isnan(row[-1])), default=math.inf)
 
+    def mean_score(name: str, arrays: list[Any]) -> float:
+        data, score = scorers[name]
+        return sum(float(score(arrays, slab)) for slab in data.slabs()) / data.samples
+
+    if 0 < lowest < math.inf and scaling(model):
+        # Release 0.1.0 scored in physical units. Unconverted, its best weights might never be beaten.
+        ratio = mean_score("validation", [place(each, EVERYWHERE, mesh) for each in state.best]) / lowest
+        if not math.isclose(ratio, 1, rel_tol=1e-3):
+            state.history, lowest = [[*row[:-1], row[-1] * ratio] for row in state.history], lowest * ratio
+
     def train_epoch(epoch: int) -> float:
         order = draws = None
         if shuffle or augment:
@@ -139,8 +149,8 @@ def fit(
     def score_epoch() -> None:
         nonlocal lowest
         row = state.history[-1]
-        for name, (data, score) in scorers.items():
-            mean = sum(float(score(state.weights, slab)) for slab in data.slabs()) / data.samples
+        for name in scorers:
+            mean = mean_score(name, state.weights)
             row[COLUMNS.index(name)] = mean if math.isfinite(mean) else math.inf  # A rollout may recover.
         if row[-1] < lowest:
             lowest, state.best = row[-1], jax.tree.map(np.array, state.weights)

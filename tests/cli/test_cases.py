@@ -152,6 +152,7 @@ def test_the_resolution_study_shows_second_order_convergence(neurop):
         ("study width --set width=3 --out run", "the study varies width"),
         ("study darcy --vary width=2,3 --set Width=3 --out run", "the study varies width"),
         ("study distribution --vary transfer_points=2 --out run", "transfer_points should be"),
+        (f"bench heat --seeds {10**20} --out run", "at most 10,000 runs"),
         ("run darcy --seed -1 --out run", "a seed must be"),
         ("run darcy-reference --set modes=12 --out run", "at least 24 x 22"),
         ("run heat-reference --set coefficients=none.csv --out run", "none.csv"),

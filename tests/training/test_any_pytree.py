@@ -154,6 +154,20 @@ def test_a_scaled_model_trains_alike_in_any_units(loss, unit, offset):
     assert distance((prediction - offset) / unit, predict(plain.model, inputs)) < 1e-4
 
 
+def test_a_state_that_was_scored_in_physical_units_goes_on_improving(tmp_path, monkeypatch):
+    data, path = (WAVES, WAVES / 100), tmp_path / "state.npz"
+    model = Scaled.from_fields(Gain(jnp.float32(0)), *data)
+
+    def physical(model, inputs, targets):
+        return jnp.mean((model(inputs) - targets) ** 2, (1, 2))
+
+    monkeypatch.setattr("neurop.training.loop._digests", lambda *parts: ({}, {}))  # Release 0.1.0 had none.
+    fit(model, data, data, epochs=2, optimizer=SGD, loss=physical, checkpoint=path)
+    result = fit(model, data, data, epochs=4, optimizer=SGD, checkpoint=path)
+    assert (result.best_epoch, result.model.model.gain) == (4, pytest.approx(1 - 0.8**2, abs=1e-3))
+    assert result.history["validation"] == pytest.approx([1, 1, 0.8**2, 0.8**4], abs=1e-3)
+
+
 def test_a_scaled_model_keeps_the_digits_of_inputs_with_a_large_offset():
     inputs = np.float64(WAVES) + 1e9
     assert distance(Scaled.from_fields(Gain(1.0), inputs, WAVES)(inputs), WAVES) < 1e-5
