@@ -88,7 +88,7 @@ def _caption(profile: Profile) -> str:
     if compiling := sum(cost.compile_seconds for cost in profile.whole.passes):
         memory = max(cost.temporary_bytes for cost in profile.whole.passes) / 2**20
         caption += f"\n{compiling:.1f} s of compiling, {memory:.1f} MiB of temporary memory"
-    return f"{caption}\nthe rows are scaled from a trace that took {profile.traced_ratio:.2f}x as long"
+    return f"{caption}\nbefore scaling, the rows summed to {profile.traced_ratio:.2f}x the whole"
 
 
 def _indented(path: str) -> Text:

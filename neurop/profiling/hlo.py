@@ -1,11 +1,13 @@
 """The operations of a compiled program, read from XLA's text: the layer of each, and what it costs."""
 
+import ast
 import math
 import re
 from dataclasses import dataclass, field
 
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*?)\)(?:, (.*))?$")
 _CALLEES = re.compile(r"(?:calls|body|condition|to_apply|\w+_computations?)=(\{.*?\}|%[^\s,]+)")
+_SOURCE = re.compile(r'op_name=("(?:[^"\\]|\\.)*")')
 _NAMES = re.compile(r"%([^\s,}]+)")
 # What JAX and Equinox add to the user's scopes. The one with an arrow is an einsum's formula.
 _NO_LAYER = re.compile(
@@ -94,8 +96,8 @@ def operations(text: str) -> dict[str, Operation]:
                 attributes,
                 [each for callee in callees for each in computations.get(callee, [])],
             )
-            if code != "parameter" and (source := re.search(r'op_name="([^"]*/[^"]*)"', attributes)):
-                new.layer = layer_of(source[1])
+            if code != "parameter" and (source := _SOURCE.search(attributes)) and "/" in source[1]:
+                new.layer = layer_of(ast.literal_eval("b" + source[1]).decode())  # It has C's escapes.
             if code == "fusion" or "small_call" in attributes:
                 new.layer = _busiest(new)
             for operand in new.operands:

@@ -1,6 +1,5 @@
 """The cost of each layer inside the program that really runs."""
 
-import contextlib
 import functools
 import gzip
 import logging
@@ -8,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ def profile_model(
     usage: Usage = {}
     programs: dict[str, dict[str, Any]] = {}
     traced_seconds = 0.0
-    with _buffers_kept(function, *arguments):
+    with _state_kept(scopes, function, *arguments):
         for direction, subject in _passes(function, arguments, scopes, backward):
             call = subject.call if isinstance(subject, Compiled) else subject
             time_it = functools.partial(time_in_turn, {"": call}, seconds=seconds / 2, rounds=1)
@@ -81,7 +81,7 @@ def profile_model(
 def trace(layers: Mapping[str, Layer], path: PathLike, *, backward: bool = True) -> None:
     """Write a trace of three calls of each pass to `path`, as gzipped JSON that Perfetto opens."""
     scopes = Scopes()
-    with tempfile.TemporaryDirectory() as folder, _buffers_kept(layers):
+    with tempfile.TemporaryDirectory() as folder, _state_kept(scopes, layers):
         calls = {
             f"{name} {direction}": subject.call if isinstance(subject, Compiled) else subject
             for name, layer in layers.items()
@@ -127,13 +127,19 @@ def _passes(
         yield from [("backward", reverse)] if reverse else []
         return
     forward = flat.on_host()
+    if "torch" not in sys.modules:
+        yield "forward", forward
+        return
+    from neurop.profiling import pytorch
+
+    forward = pytorch.on_copies(forward)
     with scopes.of_torch():
         forward.timed()
+    if scopes.saw_torch:
+        scopes.parameters.clear()  # To count again: a lazy layer had no weights before its first call.
     yield "forward", forward
-    if backward and scopes.saw_torch:
-        from neurop.profiling import pytorch
-
-        yield from [("backward", call)] if (call := pytorch.backward_of(forward)) else []
+    if backward and scopes.saw_torch and (call := pytorch.backward_of(forward)):
+        yield "backward", call
 
 
 def _of_torch(tree: Any) -> list[Any]:
@@ -142,15 +148,12 @@ def _of_torch(tree: Any) -> list[Any]:
     return [each for each in owners if isinstance(each, kinds)]
 
 
-@contextlib.contextmanager
-def _buffers_kept(*tree: Any) -> Iterator[None]:
-    """A call of a PyTorch model moves the statistics of its batch normalisation."""
-    kept = [(x, x.clone()) for model in _of_torch(tree) for x in getattr(model, "buffers", tuple)()]
-    try:
-        yield
-    finally:
-        for buffer, values in kept:
-            buffer.data = values
+def _state_kept(scopes: Scopes, *subject: Any) -> AbstractContextManager[None]:
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from neurop.profiling import pytorch
+
+    return pytorch.state_kept(scopes, _of_torch(subject))
 
 
 def _parameters(of_modules: dict[str, int], timed: list[str], arguments: Sequence[Any]) -> Counter[str]:

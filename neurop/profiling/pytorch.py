@@ -1,14 +1,20 @@
-"""A PyTorch call's layers, from PyTorch's profiler. Imported only for a function that uses PyTorch."""
+"""A PyTorch call's layers, from PyTorch's profiler. Imported only once PyTorch is."""
 
+import functools
 import math
 import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import jax
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from neurop.errors import InputError
+from neurop.profiling.scopes import Scopes
 from neurop.profiling.spans import CALL, Span, Usage, mean_call, repeat
 from neurop.profiling.timer import Call
 
@@ -20,12 +26,49 @@ def measure(call: Call, seconds: float, count: bool) -> Usage:
     if torch.cuda.is_initialized() and os.environ.get("CUDA_LAUNCH_BLOCKING") != "1":
         raise InputError("on a GPU, PyTorch's layers can be timed only with CUDA_LAUNCH_BLOCKING=1")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or it prints a line at each start and stop.
-    usage = _traced(call, seconds)
+    usage = _traced(call, seconds, _event_seconds())
     if count:
         with _Counting():
             for layer, costs in _traced(call, 0).items():
                 usage[layer][1:] = costs[1:]
     return usage
+
+
+@contextmanager
+def state_kept(scopes: Scopes, given: list[Any]) -> Iterator[None]:
+    """Put back the random state, and the buffers of the models that are given or that the scopes meet."""
+    kept: dict[Any, list[tuple[Any, str, Any, Any]]] = {}
+
+    def keep(model: Any) -> None:
+        if isinstance(model, torch.nn.Module) and model not in kept:
+            kept[model] = [
+                (module, name, buffer, buffer.clone())
+                for module in model.modules()
+                for name, buffer in module.named_buffers(recurse=False)
+                if not torch.nn.parameter.is_lazy(buffer)
+            ]
+
+    scopes.on_model = keep
+    for model in given:
+        keep(model)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for buffers in reversed(kept.values()):  # Models may overlap, and the oldest values are right.
+            for module, name, buffer, values in buffers:
+                buffer.data = values
+                setattr(module, name, buffer)
+
+
+def on_copies(call: Call) -> Call:
+    """A model may work in place on its inputs. A tensor that is given twice stays one."""
+
+    def arguments() -> Any:
+        copy, originals = functools.cache(torch.clone), call.arguments()
+        return jax.tree.map(lambda x: copy(x) if torch.is_tensor(x) and not x.requires_grad else x, originals)
+
+    return Call(call.function, arguments)
 
 
 def backward_of(forward: Call) -> Call | None:
@@ -45,10 +88,21 @@ def backward_of(forward: Call) -> Call | None:
     return Call(torch.autograd.grad, arguments) if arguments()[0] else None
 
 
-def _traced(call: Call, seconds: float) -> Usage:
+@functools.cache
+def _event_seconds() -> float:
+    """What the profiler adds for each operation that it records, measured on operations that do no work."""
+    views = Call(torch.zeros(500, 1).unbind)
+    untraced = [views.timed()[0] for _ in range(20)]
+    with torch.autograd.profiler.profile(use_kineto=True) as profiler:
+        traced = [views.timed()[0] for _ in untraced]
+    return max(0, min(traced) - min(untraced)) * len(traced) / len(profiler.kineto_results.events())
+
+
+def _traced(call: Call, seconds: float, event_seconds: float = 0) -> Usage:
     with torch.autograd.profiler.profile(use_kineto=True) as profiler:
         repeat(call, seconds, torch.profiler.record_function)
     calls, spans = [], []
+    recorded: Counter[tuple[str, str]] = Counter()
     paths: dict[int, str] = {}  # A backward operation has the sequence number of its forward one.
     enclosing = [Span(0, math.inf, ("", "forward"), 0)]
     for event in sorted(profiler.kineto_results.events(), key=lambda each: (each.start_ns(), -each.end_ns())):
@@ -56,6 +110,7 @@ def _traced(call: Call, seconds: float) -> Usage:
         while enclosing[-1].end <= start:
             enclosing.pop()
         path, direction = layer = enclosing[-1].layer
+        recorded[layer] += bool(calls) and start < calls[-1][1]
         if name == CALL:
             calls.append((start, end))
         elif name.startswith(_WORK):
@@ -70,7 +125,10 @@ def _traced(call: Call, seconds: float) -> Usage:
             spans.append(enclosing[-1])
         elif direction == "forward" and event.sequence_nr() >= 0:
             paths[event.sequence_nr()] = path
-    return mean_call(calls, spans)
+    usage = mean_call(calls, spans)
+    for layer, costs in usage.items():
+        costs[0] = max(0, costs[0] - event_seconds * recorded[layer] / len(calls))
+    return usage
 
 
 class _Counting(TorchDispatchMode):
@@ -84,9 +142,14 @@ class _Counting(TorchDispatchMode):
         result = operation(*args, **(kwargs := kwargs or {}))
         if (tensors := _tensors((result, args))) and not operation.is_view:
             largest, is_complex = max(tensors, key=torch.numel), tensors[0].is_complex()
+            name = operation.name()
             if formula := flop_registry.get(operation.overloadpacket):
                 flops = formula(*args, **kwargs, out_val=result) * (4 if is_complex else 1)
-            elif "_fft_" in (name := operation.name()):
+            elif "attention_for_cpu" in name:  # Two products, and five in the backward pass.
+                is_backward = "backward" in name
+                query, key = args[is_backward : is_backward + 2]
+                flops = 2 * query.numel() * key.shape[-2] * (5 if is_backward else 2)
+            elif "_fft_" in name:
                 points = math.prod(largest.shape[axis] for axis in args[1])
                 flops = (5 if "c2c" in name else 2.5) * largest.numel() * math.log2(points)
             else:

@@ -29,6 +29,7 @@ class Scopes:
     def __init__(self, cache_key: Hashable = True) -> None:
         self.cache_key, self.saw_torch = cache_key, False
         self.parameters: dict[str, int] = {}
+        self.on_model: Callable[[Any], None] = lambda model: None  # Told of each outermost module.
         self._open: list[tuple[Any, FrameType]] = []
         self._linen_path: tuple[str, ...] = ()
         self._bases = tuple(
@@ -115,9 +116,13 @@ class Scopes:
         return self._root(next(names, type(module).__name__), module)
 
     def _root(self, name: str, model: Any) -> str:
+        self.on_model(model)
         if ROOT + name not in self.parameters:
+            counted: set[int] = set()  # Layers may share a weight.
             for path, module in [("", model), *self._inside(model)]:
-                self.parameters[ROOT + name + path] = _own_parameters(module, self._bases)
+                sizes = _own_weights(module, self._bases)
+                self.parameters[ROOT + name + path] = sum(sizes[each] for each in sizes.keys() - counted)
+                counted |= sizes.keys()
         return ROOT + name
 
     def _inside(self, holder: Any) -> Iterator[tuple[str, Any]]:
@@ -175,14 +180,15 @@ def _members(value: Any, bases: tuple[type, ...]) -> list[tuple[Any, Any]]:
     return [*enumerate(value)] if isinstance(value, list | tuple) else []
 
 
-def _own_parameters(module: Any, bases: tuple[type, ...]) -> int:
-    if hasattr(module, "_parameters"):
-        return sum(each.numel() for each in module.parameters(recurse=False))
+def _own_weights(module: Any, bases: tuple[type, ...]) -> dict[int, int]:
+    """Their sizes, by their identities."""
+    if (nn := sys.modules.get("torch.nn")) and isinstance(module, nn.Module):
+        return {id(x): x.numel() for x in module.parameters(recurse=False) if not nn.parameter.is_lazy(x)}
     nnx = sys.modules.get("flax.nnx")
     variable = nnx.Variable if nnx else ()
     leaves = jax.tree.leaves([*vars(module).values()], lambda node: isinstance(node, (*bases, variable)))
     weights = [leaf for leaf in leaves if eqx.is_inexact_array(leaf) or (nnx and isinstance(leaf, nnx.Param))]
-    return sum(leaf.size for leaf in jax.tree.leaves(weights))
+    return {id(leaf): leaf.size for leaf in jax.tree.leaves(weights)}
 
 
 def _holders(enclosing: Any, caller: FrameType, last: FrameType) -> Iterator[Any]:

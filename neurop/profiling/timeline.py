@@ -2,6 +2,7 @@
 
 import bisect
 import tempfile
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -62,14 +63,17 @@ def _in_jax(call: Call, seconds: float, text: str | None) -> Usage:
             repeat(call, seconds, jax.profiler.TraceAnnotation)
         data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
     calls, ends, programs = [], defaultdict(list), defaultdict(list)
-    for event in (event for plane in data.planes for line in plane.lines for event in line.events):
-        if event.name == CALL:
-            calls.append((event.start_ns, event.end_ns))
-        elif event.name.startswith("end: "):
-            ends[event.name.removeprefix("end: ")].append(event.start_ns)
-        elif "hlo_op" in (stats := dict(event.stats)):
-            program = stats.get("hlo_module"), stats.get("program_id")
-            programs[program].append((stats["hlo_op"], event.start_ns, event.end_ns))
+    with warnings.catch_warnings():
+        # As an error, JAX's warning would be raised inside C++, and abort the process.
+        warnings.filterwarnings("ignore", "builtin type .* has no __module__")
+        for event in (event for plane in data.planes for line in plane.lines for event in line.events):
+            if event.name == CALL:
+                calls.append((event.start_ns, event.end_ns))
+            elif event.name.startswith("end: "):
+                ends[event.name.removeprefix("end: ")].append(event.start_ns)
+            elif "hlo_op" in (stats := dict(event.stats)):
+                program = stats.get("hlo_module"), stats.get("program_id")
+                programs[program].append((stats["hlo_op"], event.start_ns, event.end_ns))
     for times in ends.values():
         times.sort()
     spans = []

@@ -159,3 +159,42 @@ def test_numpy_time_has_no_name():
     profile = quick(lambda x: time.sleep(0.02) or square(np.asarray(x)), X)
     assert flops(profile) == {"square": PRODUCT}
     assert profile.layers["(unnamed)"].share > 0.5
+
+
+@pytest.mark.parametrize("in_a_closure", [False, True])
+def test_pytorch_inputs_buffers_and_random_state_stay_as_they_were(torch, in_a_closure):
+    nn = torch.nn
+
+    class Restless(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = nn.Sequential(nn.BatchNorm1d(8), nn.Dropout())
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            self.calls = self.calls + 1
+            return self.inner(x.mul_(2))
+
+    model, x, random_state = Restless(), torch.ones(4, 8), torch.get_rng_state()
+    quick((lambda x: model(x)) if in_a_closure else model, x)
+    assert (model.calls, model.inner[0].running_mean.sum(), x.sum()) == (0, 0, 32)
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_pytorch_weights_count_once_even_if_shared_or_lazy(torch):
+    nn = torch.nn
+    model = nn.Sequential(nn.LazyLinear(8), nn.LazyBatchNorm1d(), nn.Linear(8, 8), nn.Linear(8, 8))
+    model[3].weight = model[2].weight
+    assert parameters(quick(model, torch.ones(4, 2))) == {"0": 24, "1": 16, "2": 72, "3": 8}
+
+
+def test_flops_of_pytorchs_attention(torch):
+    x = torch.ones(1, 1, N, N, requires_grad=True)
+    whole = quick(torch.nn.functional.scaled_dot_product_attention, x, x, x).whole
+    assert whole.forward.flops == 2 * PRODUCT
+    assert whole.backward.flops == pytest.approx(5 * PRODUCT, rel=0.01)
+
+
+def test_a_scope_keeps_its_quotes_and_accents():
+    name = 'Möbius "map" \\ λ'
+    assert flops(quick(jax.named_scope(name)(jnp.matmul), X, X, backward=False)) == {name: PRODUCT}
