@@ -19,8 +19,6 @@ def gpus() -> list[Any]:
     return [device for device in jax.devices() if device.platform == "gpu"]
 
 
-
-
 def _hardware() -> str:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     device = current_device()
