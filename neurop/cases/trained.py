@@ -12,6 +12,7 @@ import numpy as np
 
 from neurop.cases.architectures import Model, Own, architecture
 from neurop.cases.case import Result, in_batches
+from neurop.cases.finer import on_finer_grids
 from neurop.cases.folders import output_folder, refuse_input
 from neurop.cases.runs import score_files, write_result
 from neurop.errors import InputError
@@ -56,6 +57,8 @@ class Trained:
         bare_lno = "shape" not in self.about and isinstance(unwrapped(self.model), LNO)
         self.steps_in_time = self.spec.steps is not None or bare_lno
         self._predict = in_batches(self.model, self.about.get("recipe", {}).get("batch_size"))
+        if "keys" in self.about and not self.steps_in_time:  # A run of `train`, after release 0.1.0.
+            self._predict = on_finer_grids(self._predict, self.spec)
 
     def read(
         self,

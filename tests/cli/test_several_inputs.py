@@ -8,7 +8,10 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from neurop import cases, io
+from neurop.cases.finer import on_finer_grids
 from neurop.errors import InputError
+from neurop.grid import mesh
+from neurop.spec import Spec
 from tests.oracles import normal
 
 X, WAVES = np.arange(16) / 16, 2 * np.pi * np.arange(9)
@@ -200,6 +203,37 @@ def test_another_domain_or_step_is_converted_where_that_is_exact_and_else_refuse
         assert cause in refused(f"train data.npz {keys} {small} --validation other.npz --out second")
         with pytest.raises(InputError, match=cause):
             trained.evaluate(io.read_fields("other.npz", "u", "u", trajectories=True))
+
+
+@pytest.mark.parametrize(("grid", "points"), [("periodic", 32), ("nodes", 31), ("centres", 48)])
+def test_on_a_finer_grid_a_smooth_answer_that_moves_is_interpolated_and_a_rough_one_is_not(grid, points):
+    def drifting(fields):
+        return fields * (1 if fields.shape[-1] == 16 else 1.05)
+
+    y, x = mesh((points, points), grid)
+    smooth, rough = x**3 - x * y, np.sin(40 * x)
+    predict = on_finer_grids(drifting, Spec(shape=(16, 16), grid=grid))
+    np.testing.assert_allclose(
+        predict(np.stack([smooth, rough])[:, None])[:, 0], [smooth, 1.05 * rough], atol=1e-9
+    )
+    np.testing.assert_allclose(predict(np.ones((1, 1, 23, 23))), 1.05)  # It lacks the training points.
+
+
+def test_a_resumed_run_keeps_its_padding(neurop):
+    np.savez("data", a=normal(4, 16), u=normal(4, 16) ** 2)
+    line = (
+        "train data.npz --input a --target u --no-figures --set depth=1 --set optimizer=adamw --set epochs=1"
+    )
+    assert neurop(f"{line} --set padding=0.5 --out run")[0] == neurop(f"{line} --resume --out run")[0] == 0
+    assert io.load("run").model.padding == 0.5
+
+
+def test_the_lno_papers_forced_trajectories(neurop, outside_data):
+    keys = "--input u_train --target u_train --given f_train --trajectories --set epochs=2 --set depth=2"
+    assert neurop(f"train {keys} --no-figures --out run", outside_data / "lno/reaction_diffusion.mat")[0] == 0
+    about, scores = io.read_header("run")["about"], metrics("run")
+    assert (about["shape"], about["steps"], about["domain"]) == ([40], 19, {"x": [0, 2]})
+    assert scores["validation_final_relative"] < scores["validation_persistence_final_relative"] / 5
 
 
 def test_symmetries_need_a_square_domain(refused):
