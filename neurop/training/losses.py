@@ -50,7 +50,7 @@ def _compared(model: Any, inputs: Array, targets: Array) -> tuple[Array, Array]:
     prediction, scaled = model(inputs), scaling(model)
     check_shapes(prediction, targets)
     if scaled is not None:
-        start = inputs if scaled.increment else 0
+        start = inputs[:, : targets.shape[1]] if scaled.increment else 0
         prediction, targets = scaled.scale_targets(prediction - start), scaled.scale_targets(targets - start)
     return prediction - targets, targets
 
