@@ -12,7 +12,7 @@ _NAMES = re.compile(r"%([^\s,}]+)")
 # What JAX and Equinox add to the user's scopes. The one with an arrow is an einsum's formula.
 _NO_LAYER = re.compile(
     r"(?<![^/])(while(/body\w*|/cond)?|cond/branch_\d+_fun|checkpoint|remat2?|rematted_computation|shard_map"
-    r"|(closed|core|custom_jvp|custom_vjp)_call|call_exported|eqx\.[^/]*|[^/]*->[^/]*)/"
+    r"|(closed|core|custom_jvp|custom_vjp)_call|call_exported|eqx\.[^/]*|[^/]*(->[^/]*|\.__call__))/"
 )
 _ARITHMETIC = re.compile(
     "add|subtract|multiply|divide|remainder|negate|abs|maximum|minimum|power|r?sqrt|cbrt"

@@ -108,7 +108,9 @@ def _passes(
     """Programs where JAX can compile the function, else plain calls. Each is made when it is asked for."""
     if (linen := sys.modules.get("flax.linen")) and isinstance(function, linen.Module) and not function.scope:
         function = function.apply
-    flat = FlatFunction(function, arguments)
+    if _of_torch(owner := getattr(function, "__self__", None)):
+        scopes.torch_models[type(owner).__name__] = owner
+    flat = FlatFunction(*_with_nnx_graph(function, arguments))
     flat.scopes = scopes
     scopes.saw_torch = bool(_of_torch((function, arguments)))
     donated = None
@@ -140,6 +142,25 @@ def _passes(
     yield "forward", forward
     if backward and scopes.saw_torch and (call := pytorch.backward_of(forward)):
         yield "backward", call
+
+
+def _with_nnx_graph(function: Any, arguments: Sequence[Any]) -> Layer:
+    """As pytrees, Flax NNX models would lose the layers that they share, and a method its model."""
+    nnx, owner = sys.modules.get("flax.nnx"), getattr(function, "__self__", None)
+    if nnx and isinstance(owner, nnx.Module):
+        name = function.__name__
+        function, arguments = lambda model, *rest: getattr(model, name)(*rest), (owner, *arguments)
+    if not (nnx and any(isinstance(each, nnx.Module) for each in (function, *arguments))):
+        return function, arguments
+    graph, state = nnx.split((function, *arguments))
+
+    def merged(state: Any) -> Any:
+        known = set(map(id, jax.tree.leaves(state)))
+        function, *arguments = whole = nnx.merge(graph, state)
+        result = function(*arguments)
+        return result, [leaf for leaf in jax.tree.leaves(nnx.state(whole)) if id(leaf) not in known]
+
+    return merged, (state,)
 
 
 def _of_torch(tree: Any) -> list[Any]:

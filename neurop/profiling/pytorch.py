@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from neurop.errors import InputError
-from neurop.profiling.scopes import Scopes
+from neurop.profiling.scopes import ROOT, Scopes
 from neurop.profiling.spans import CALL, Span, Usage, mean_call, repeat
 from neurop.profiling.timer import Call
 
@@ -121,6 +121,8 @@ def _traced(call: Call, seconds: float, event_seconds: float = 0) -> Usage:
             enclosing.append(Span(start, end, (source, "backward"), len(enclosing)))
             spans.append(enclosing[-1])
         elif event.is_user_annotation():
+            if direction == "backward" and name.startswith(ROOT):  # A checkpoint calls its layer again.
+                path = ""
             enclosing.append(Span(start, end, (f"{path}/{name}".lstrip("/"), direction), len(enclosing)))
             spans.append(enclosing[-1])
         elif direction == "forward" and event.sequence_nr() >= 0:

@@ -30,6 +30,7 @@ class Scopes:
         self.cache_key, self.saw_torch = cache_key, False
         self.parameters: dict[str, int] = {}
         self.on_model: Callable[[Any], None] = lambda model: None  # Told of each outermost module.
+        self.torch_models: dict[str, Any] = {}  # For their layers that PyTorch's own code calls.
         self._open: list[tuple[Any, FrameType]] = []
         self._linen_path: tuple[str, ...] = ()
         self._bases = tuple(
@@ -88,7 +89,7 @@ class Scopes:
     def _path(self, module: Any, caller: FrameType) -> str:
         """From the enclosing module. JAX's transformations copy modules, so the callers' copies count too."""
         if not self._open:
-            return self._outermost_path(module, [*_variables(caller, None)])
+            return self._outermost_path(module, [*_variables(caller, None), *self.torch_models.items()])
         enclosing, frame = self._open[-1]
         if module is enclosing:
             return ""
@@ -117,6 +118,8 @@ class Scopes:
 
     def _root(self, name: str, model: Any) -> str:
         self.on_model(model)
+        if hasattr(model, "_modules"):
+            self.torch_models[name] = model
         if ROOT + name not in self.parameters:
             counted: set[int] = set()  # Layers may share a weight.
             for path, module in [("", model), *self._inside(model)]:

@@ -198,3 +198,32 @@ def test_flops_of_pytorchs_attention(torch):
 def test_a_scope_keeps_its_quotes_and_accents():
     name = 'Möbius "map" \\ λ'
     assert flops(quick(jax.named_scope(name)(jnp.matmul), X, X, backward=False)) == {name: PRODUCT}
+
+
+def test_pytorch_layers_keep_their_paths_in_a_method_and_a_checkpoint(torch):
+    from torch.utils.checkpoint import checkpoint
+
+    class Checkpointed(torch.nn.Sequential):
+        def forward(self, x):
+            return checkpoint(self[0], x, use_reentrant=False)
+
+    layers = torch.nn.Linear(2, 4), torch.nn.Linear(4, 1)
+    assert parameters(quick(torch.nn.Sequential(*layers).forward, torch.ones(2))) == {"0": 12, "1": 5}
+    assert parameters(quick(Checkpointed(layers[0]), torch.ones(2))) == {"0": 12}
+
+
+def test_an_nnx_model_with_a_shared_layer_in_a_method_and_a_training_step():
+    nnx, optax = pytest.importorskip("flax.nnx"), pytest.importorskip("optax")
+    shared = nnx.Linear(N, N, use_bias=False, rngs=nnx.Rngs(0))
+    model = nnx.Sequential(shared, nnx.BatchNorm(N, rngs=nnx.Rngs(0)), shared)
+
+    def step(model, optimizer, x):
+        with jax.named_scope("step"):
+            optimizer.update(model, nnx.grad(lambda model: jnp.sum(model(x) ** 2))(model))
+
+    profile = quick(model.__call__, X, backward=False)
+    assert flops(profile)["layers.0"] == 2 * PRODUCT
+    assert parameters(profile) == {"layers.0": N * N, "layers.1": 2 * N}
+    profile = quick(step, model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), X)
+    assert profile.whole.backward.flops == pytest.approx(3 * PRODUCT, rel=0.1)
+    assert not model.layers[1].mean[...].any()
