@@ -127,7 +127,7 @@ def _name(operation: Any) -> str:
 def _spell_out_scopes(module: Any) -> None:
     """Put its callers' scopes into each operation's name, in a copy of its function for each call.
 
-    XLA does so itself, but JAX inlines the calls of an exported program first, and drops their names.
+    XLA does so itself, but JAX 0.10 inlines an exported program's calls first, and drops their names.
     """
     functions, numbers = ir.SymbolTable(module.operation), itertools.count()
 
@@ -138,6 +138,7 @@ def _spell_out_scopes(module: Any) -> None:
                 callee = functions[operation.attributes["callee"].value].clone(ir.InsertionPoint(module.body))
                 callee.attributes["sym_name"] = symbol = ir.StringAttr.get(f"scoped{next(numbers)}")
                 operation.attributes["callee"] = ir.FlatSymbolRefAttr.get(symbol.value)
+                operation.location = ir.Location.unknown()  # Or XLA would add the scopes once more.
                 visit(callee, name + "/")
             elif name != prefix:
                 operation.location = ir.Location.name(name)

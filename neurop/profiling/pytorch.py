@@ -101,7 +101,8 @@ def _event_seconds() -> float:
 def _traced(call: Call, seconds: float, event_seconds: float = 0) -> Usage:
     with torch.autograd.profiler.profile(use_kineto=True) as profiler:
         repeat(call, seconds, torch.profiler.record_function)
-    calls, spans = [], []
+    calls: list[tuple[float, float]] = []
+    spans: list[Span] = []
     recorded: Counter[tuple[str, str]] = Counter()
     paths: dict[int, str] = {}  # A backward operation has the sequence number of its forward one.
     enclosing = [Span(0, math.inf, ("", "forward"), 0)]
