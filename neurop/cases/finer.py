@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neurop.grid import coordinates
+from neurop.grid import GridKind, coordinates
 from neurop.metrics import relative_errors
 from neurop.problems.problem import Predict
 from neurop.spec import Spec
@@ -35,10 +35,30 @@ def on_finer_grids(predict: Predict, spec: Spec) -> Predict:
         # Twice the points at least halve the error of interpolating.
         rough = relative_errors(_cubic(tested[halved], [x[::2] for x in coarse], coarse), tested, spec.grid)
         if (better := moved > rough / 2).any():
+            # A right answer moves too, if the input has detail that the training grid misses.
+            plain = predict(_band_limited(inputs[trained], shape, spec.grid))
+            better &= ~(relative_errors(plain[trained], tested, spec.grid) < moved / 2)  # It may be NaN.
+        if better.any():
             direct[better] = _cubic(tested[better], coarse, fine)
         return direct
 
     return chosen
+
+
+def _band_limited(fields: np.ndarray, shape: tuple[int, ...], grid: GridKind) -> np.ndarray:
+    """The same waves on more points: sines and cosines if periodic, and else cosines."""
+    from scipy import fft, signal
+
+    for axis, points in enumerate(shape, 2):
+        if grid == "periodic":
+            fields = signal.resample(fields, points, axis=axis)
+        elif points > fields.shape[axis]:
+            options: Any = {"type": 1 if grid == "nodes" else 2, "axis": axis, "norm": "forward"}
+            waves = fft.dct(fields, **options)
+            if grid == "nodes":  # The shortest wave counts once, and the others twice.
+                np.moveaxis(waves, axis, 0)[-1] /= 2
+            fields = fft.idct(waves, n=points, **options)
+    return fields
 
 
 def _cubic(fields: np.ndarray, points: list[np.ndarray], wanted: list[np.ndarray]) -> np.ndarray:

@@ -62,8 +62,10 @@ def train(
     announce: Callable[[str], None] = lambda plan: None,
 ) -> Result:
     """Train an FNO or `model` on fields from `neurop.io.read_fields`. With `out`, write the results there."""
-    if validation and fields.targets is not None and np.array_equal(validation.targets, fields.targets):  # type: ignore[arg-type]
-        raise InputError("the validation data is the training data; give other samples, or none")
+    if validation:
+        fewer, more = sorted(map(_sample_digests, (fields, validation)), key=len)
+        if fewer and fewer <= more:
+            raise InputError("the validation data is the training data, or overlaps it; give other samples")
     usual = case_for(fields, validation)
     chosen = usual.with_model(model)
     if resume and out is not None and "padding" in chosen.settings():
@@ -83,6 +85,10 @@ def train(
     identity = {"data": problem.fingerprint(), "seed": seed} | _other_model(model, usual)
     remembered = {name: value for name, value in vars(problem.setup()).items() if name != "spec"}
     return _run_into(out, chosen, seed, identity, remembered, resume, overwrite, figures)
+
+
+def _sample_digests(fields: Fields) -> set[int]:
+    return set() if fields.targets is None else {hash(sample.tobytes()) for sample in fields.targets}
 
 
 def _stored_padding(folder: Path) -> dict[str, Any]:

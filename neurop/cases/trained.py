@@ -44,6 +44,7 @@ class Trained:
         # Release 0.1.0 stored no spec, and nor does `neurop.io.save` alone.
         self.spec = _spec(self.about if "shape" in self.about else _outline(load(run)) | self.about)
         self.setup = _setup(self.spec, self.about)
+        self._sources: list[PathLike] = [self.path, str(model).rpartition(":")[0] or self.path]
         chosen = None if model is None else architecture(model, self.spec)
         if own and not isinstance(chosen, Own):
             raise InputError(
@@ -90,7 +91,7 @@ class Trained:
         )
         spec, data = problem.spec, Data(test=problem.pair())
         names = [name for name in score_files(spec) if figures or not name.endswith(".png")]
-        inputs: list[PathLike] = [self.path, *problem.sources]
+        inputs = [*self._sources, *problem.sources]
         folder = (
             None if out is None else output_folder(out, "evaluate", names, overwrite=overwrite, inputs=inputs)
         )
@@ -148,9 +149,9 @@ class Trained:
         out = Path(out)
         if out.is_dir():
             raise InputError(f"{out} is a folder; name a file, such as {out / 'prediction.npz'}")
+        refuse_input(out, [*self._sources, fields.path or self.path])
         if out.exists() and not (overwrite or _is_prediction(out)):
             raise InputError(f"{out} exists and is not a prediction; name another file, or give --overwrite")
-        refuse_input(out, [self.path, fields.path or self.path])
         try:
             with atomic_write(out) as file, zipfile.ZipFile(file, "w") as archive:
                 prediction, archive.comment = self.predict(fields, steps), PREDICTION_MARK

@@ -30,6 +30,8 @@ class Part:
         self.role, self.key, self.array, self.rank, self.layout = role, key, array, len(array.shape), ""
         names = [name.lower() for name in array.names]
         self.marks = {LETTERS[name]: {axis} for axis, name in enumerate(names) if name in LETTERS}
+        if "c" not in self.marks and any(array.shape[axis] == 1 for axis in self.marks.get("z", ())):
+            self.marks["c"] = self.marks.pop("z")  # A single level is no axis of the grid.
         self.timed = "t" in self.marks  # Whether the file leaves no doubt that an axis is time.
         self.is_field = sum(size > 1 for size in array.shape) > 1
 
@@ -81,7 +83,7 @@ class AxisSolver:
         leads = asked[lead] if asked else self._supported()
         if not leads:
             fault = f"do not fit a {self.dimensions}-D model" if self.dimensions else "are not clear"
-            examples = "ntx, nxt, ntcyx or, for one run, tx" if self.timed else "nx, ncyx, nyxc or nzyx"
+            examples = "ntx, nxt, ntcyx or, for one run, tx or xt" if self.timed else "nx, ncyx, nyxc or nzyx"
             advice = f"the axes {fault}; name them with --layout, such as {examples}"
             self._refuse(f"--layout {option} needs one letter for each axis" if asked else advice)
         faults: dict[tuple[str, ...], str] = {}
@@ -92,13 +94,24 @@ class AxisSolver:
         if not fitting:
             found = "; ".join([f"read as {_spelled(each)}, {faults[each]}" for each in faults][:2])
             hint = ", or use --trajectories" * (not self.timed and lead.rank > self.parts[0].rank)
+            hint += self._as_numbers(options, layout)
             self._refuse(f"{found or 'the axes do not match'}; name the axes with --layout{hint}")
         if fitting[1:]:
             self._refuse(f"the axes are ambiguous; choose --layout {' or '.join(map(_spelled, fitting))}")
         for part, layout in zip(self.parts, fitting[0], strict=True):
             part.layout = layout
+        if option is None:
+            self._refuse_other_times(_spelled(fitting[0]))
         if not asked:
             self._refuse_guesses(_spelled(fitting[0]))
+
+    def _as_numbers(self, options: list[list[str]], leading: str) -> str:
+        """The option that reads a matrix that fits no grid as several numbers for each sample."""
+        lengths = self.lead.array.shape[1:]
+        numbers = (["nc"] * (p.rank == 2 and p.array.shape[1] not in lengths) for p in self.parts)
+        readings = itertools.product(*map(list.__add__, options, numbers))
+        reading = next((each for each in readings if not self._conflict(each, leading)), None)
+        return f"; several numbers for each sample are --layout {','.join(reading)}" if reading else ""
 
     def _forms(self, option: str | None) -> dict[Part, list[str]]:
         """What `--layout` leaves for each part: channels may be absent, and so may an input's time."""
@@ -139,11 +152,12 @@ class AxisSolver:
             count = len(space - {0}) if stated == 1 else stated
             ranks = {part.rank for part in self.parts if part.is_field} | {lead.rank}
             if self.timed:
-                dimensions = count if 0 < count == lead.rank - 3 else max(1, lead.rank - 2)
+                others = 1 if lead.marks.get("t") == {0} else 3  # One run, or samples, time and channels.
+                dimensions = count if 0 < count == lead.rank - others else max(1, lead.rank - 2)
             else:
                 dimensions = lead.rank - 1 if lead.rank <= 3 else min(ranks) - 1 if len(ranks) > 1 else count
         layouts = [layout for layout in layouts if dimensions in (None, len(grid_axes(layout)))]
-        layouts = _best(layouts, located)
+        layouts = _best(layouts, lambda layout: (located(layout), not re.search("[zyx]c[zyx]", layout)))
         if not lead.marks.get("t"):
             layouts = _best(layouts, lambda layout: "t" not in layout or layout[:2] == "nt")
         # Grid axes of one length cannot be told apart, and need not be: the most usual order stands for all.
@@ -198,6 +212,8 @@ class AxisSolver:
             if sizes["n"] != main["n"] and (sizes["n"] > 1 or part.role != "given"):
                 return f"the sample counts differ: {sizes['n']} and {main['n']}"
             spread = part.role == ("given" if self.timed else "input")
+            if self.timed and part.role == "input" and not own:
+                return f"{part.key!r} is no state (what is not predicted is --given)"
             unequal = [sizes.get(axis, 1) for axis in grid + own if sizes.get(axis) != main.get(axis)]
             if unequal and (max(unequal) > 1 or not spread):
                 return f"the grids differ: {' x '.join(str(sizes[axis]) for axis in own) or 1} and {shown}"
@@ -214,12 +230,27 @@ class AxisSolver:
             return f"the channel counts along a trajectory differ: {held} (what is not predicted is --given)"
         return ""
 
+    def _refuse_other_times(self, option: str) -> None:
+        """Refuse a reading, even a model's own, that leaves the stored times unexplained."""
+        lead, layout, times = self.lead, self.lead.layout, self.lead.marks.get("t")
+        if times is None or not self.timed:
+            return
+        # An input alone may hold only the first frames.
+        if "t" in layout and "t" not in lead.placed(layout) and lead.role == "target":
+            self._refuse(f"the stored times do not fit; name the axes with --layout, such as {option}")
+        if "t" not in layout and layout.find("n") in times:
+            run = layout.replace("n", "t")
+            self._refuse(f"the samples may be the frames of one run; choose --layout {option} or {run}")
+
     def _refuse_guesses(self, option: str) -> None:
         """Refuse the usual reading where an axis may well be something else."""
         lead, layout, first = self.lead, self.lead.layout, self.parts[0]
         grid, marked, times = grid_axes(layout), set().union(*lead.marks.values()), lead.marks.get("t")
-        if "t" in layout and times is not None and "t" not in lead.placed(layout):
-            self._refuse(f"the stored times do not fit; name the axes with --layout, such as {option}")
+        if "t" in layout and 0 in (times or ()) and lead.array.shape[0] != lead.sizes(layout)["t"]:
+            other = layout.translate(str.maketrans("nt", "tn"))
+            self._refuse(f"the stored times fit two axes; choose --layout {option} or {other}")
+        if "y" not in grid and "t" not in lead.placed(layout) and layout.find("t") in lead.marks.get("y", ()):
+            self._refuse(f"the axis taken for time fits the stored y; choose --layout {option} or tyx")
         if lead.timed and times and not self.timed and layout.find("n") not in times:
             self._refuse(f"by the file, axis {min(times)} is time; use --trajectories, or --layout {option}")
         for axis, (letter, size) in enumerate(zip(layout, lead.array.shape, strict=True)):
@@ -229,6 +260,14 @@ class AxisSolver:
                 rest = str.maketrans(grid.replace(letter, "") + letter, "zyx"[1 - len(grid) :] + "c")
                 choices = layout if "c" in layout else f"{layout} or {layout.translate(rest)}"
                 self._refuse(f"the axis of length {size} may be channels; choose --layout {choices}")
+            if letter == "c" and unstated and "t" in layout and size >= _FEWEST_POINTS:
+                rivals = [layout.replace("c", "y")] * (grid == "x")
+                if not times and size > lead.sizes(layout)["t"]:
+                    rivals.append(layout.translate(str.maketrans("ct", "tc")))
+                if rivals:
+                    self._refuse(
+                        f"{size} channels are a guess; choose --layout {' or '.join([option, *rivals])}"
+                    )
             extra = unstated and first.is_field and first.rank < lead.rank
             if letter == "c" and size > 1 and not self.timed and (extra or axis in (times or ())):
                 self._refuse(f"an axis may be channels or time; use --layout {layout} or --trajectories")

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import posixpath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,13 @@ _OVERHANGS: dict[GridKind, tuple[float, float]] = {
     "centres": (-0.5, 0.5),
 }
 _MOST_POINTS = 2**22
+_USUAL_KEYS = (
+    *("t-coordinate", "t", "time", "times", "Time"),
+    *("z-coordinate", "z", "Z"),
+    *("y-coordinate", "y", "Y", "lat", "latitude"),
+    *("x-coordinate", "x", "X", "lon", "longitude"),
+)
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
 
 class Vector(NamedTuple):
@@ -33,25 +40,19 @@ class Vector(NamedTuple):
 
 
 def find_vectors(arrays: Arrays, lead: Part, parts: list[Part]) -> dict[str, Vector]:
-    """The coordinates beside `lead` or at the root, by the letter of their axis or else by its name."""
+    """The coordinates beside `lead` or in a group above, by the letter of their axis or else by its name."""
     found: dict[str, Vector] = {}
-    names = [name for name in lead.array.names if name]
-    wanted = [
-        *names,
-        "t-coordinate",
-        "t",
-        "time",
-        "times",
-        *(a + end for a in "zyx" for end in ("-coordinate", "")),
-    ]
-    for *folders, name in itertools.product(
-        {posixpath.dirname(lead.key): 0, "": 0}, ("", "grid", "dimensions"), wanted
-    ):
-        axis, key = LETTERS.get(name.lower(), name), posixpath.join(*folders, name)
-        if axis not in (*found, "n", "c") and key in arrays and key not in [part.key for part in parts]:
-            stated = name in names or name.endswith("-coordinate")
-            if (points := _as_points(array := arrays[key], stated)) is not None:
-                found[axis] = Vector(key, points, array.unit)
+    names, fields = [name for name in lead.array.names if name], {p.key for p in parts if p.role != "given"}
+    groups = PurePosixPath(lead.key.lstrip("/")).parents
+    for group, inner, name in itertools.product(groups, ("", "grid", "dimensions"), [*names, *_USUAL_KEYS]):
+        axis, key = LETTERS.get(name.lower(), name), str(group / inner / name)
+        if axis not in (*found, "n", "c") and key in arrays and key not in fields:
+            array, stated = arrays[key], name in names or name.endswith("-coordinate")
+            unit = "seconds" if array.dtype.kind == "M" else array.unit
+            if axis not in LETTERS and "t" not in lead.marks and unit.removesuffix("s") in SECONDS:
+                axis = "t"  # By the CF conventions a time is known by its unit, whatever its name.
+            if (points := _as_points(array, stated, axis)) is not None:
+                found[axis] = Vector(key, points, unit)
     return found
 
 
@@ -65,7 +66,8 @@ def fitting_axes(lead: Part, first: Part, vectors: dict[str, Vector]) -> dict[st
         if letter == "t" and vectors["t"].key.endswith("-coordinate") and spare.get(1) in (0, 1):
             marks["t"], lead.timed = {1}, True  # PDEBench's files, which may have one time too many.
         elif letter == "t" and not marks["t"] - {0}:  # The times may include the input's frames.
-            marks["t"] |= {axis for axis in free if spare[axis] in (1, *first.array.shape[axis : axis + 1])}
+            before = () if first.key == lead.key else first.array.shape
+            marks["t"] |= {axis for axis in free if spare[axis] in (1, *before[axis : axis + 1])}
     return {letter: axes for letter, axes in marks.items() if axes or letter == "t"}
 
 
@@ -121,12 +123,15 @@ def strided(path: PathLike, points: int, kind: GridKind, stride: int) -> list[sl
     return [slice(start, None, stride) for start in sorted(starts)]
 
 
-def _as_points(array: StoredArray, stated: bool) -> np.ndarray | None:
-    rows = array.shape[0] if array.names[:1] == ("sample",) and len(array.shape) > 1 else 1
+def _as_points(array: StoredArray, stated: bool, axis: str) -> np.ndarray | None:
+    each_sample = array.names[:1] == ("sample",) or (axis == "t" and array.shape[1:] != (1,))
+    rows = array.shape[0] if each_sample and len(array.shape) > 1 else 1
     length = math.prod(array.shape) // max(rows, 1)  # MATLAB's vectors are 1 x n.
-    if array.dtype.kind not in "iuf" or length not in array.shape or not 1 < length <= _MOST_POINTS:
+    if array.dtype.kind not in "iufM" or length not in array.shape or not 1 < length <= _MOST_POINTS:
         return None
-    table = np.asarray(array, np.float64).reshape(rows, length)
+    table = np.asarray(array).reshape(rows, length)
+    table = (table - np.datetime64(0, "s")) / np.timedelta64(1, "s") if table.dtype.kind == "M" else table
+    table = table.astype(np.float64)
     steps = np.diff(table)
     if not (stated or (steps > 0).all() or (steps < 0).all()) or not table.any():
         return None  # A plain x or y may as well be a field, a label for each sample, or unwritten.
@@ -152,5 +157,6 @@ def _likeliest_kinds(points: np.ndarray) -> list[GridKind]:
 
 
 def _rounding(points: np.ndarray) -> float:
-    """The error of coordinates that were computed in float32."""
-    return 3e-7 * np.abs(points).max()
+    """The error of coordinates that were computed in float32. Seconds since 1970 must not get that slack."""
+    single = np.array_equal(points, points.astype(np.float32))
+    return (3e-7 if single else 1e-15) * np.abs(points).max()

@@ -112,7 +112,7 @@ def read_fields(
         values = read_parts(parts, sizes, picks | {"n": [slice(limit)]}, frames)
 
     known = values["given" if trajectories else "input"]
-    if target_key and all(any(_same(target, other) for other in known) for target in values["target"]):
+    if any(_same(target, other) for target in values["target"] for other in known):
         cure = "leave it out of --given" if trajectories else "for steps in time use --trajectories"
         raise InputError(f"{what}: the model would be handed its own target; {cure}")
     inputs, targets = joined(what, values["input"]), None
@@ -123,13 +123,15 @@ def read_fields(
     notes = [f"{path}: {arrays.format}, {len(inputs)} of {sizes['n']} samples", *map(str, parts)]
     notes.append(f"grid: {' x '.join(map(str, inputs.shape[3:]))}, {kind} ({source})")
     clock, start, step = vectors.get("t"), 0, None
+    if clock and not trajectories:  # Time may be an axis of the grid, and is then part of the domain.
+        space |= {axis: clock for axis in space if not space[axis] and sizes[axis] == len(clock.points)}
     if trajectories and targets is not None:
         start = frames_before(what, inputs, targets, clock, input_precedes)
         inputs = inputs[:, : 1 if inputs.shape[1] == targets.shape[1] > start else None]
         targets = _whole_runs(what, inputs[:, :start], targets, values["given"])
         source = "the input was put before the target" if start else "the target starts with the input"
         notes.append(f"time: {targets.shape[1]} frames; {source}")
-    if trajectories and clock and (step := time_step(what, clock, sizes.get("t"), start)):
+    if trajectories and clock and (step := time_step(what, clock, sizes["t"] if target_key else None, start)):
         notes[-1] += f"; {clock.key} steps by {step:g} {clock.unit}".rstrip()
     return Fields(
         np.ascontiguousarray(inputs[:, 0]),

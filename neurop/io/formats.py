@@ -183,9 +183,11 @@ def _decoded(array: StoredArray, attributes: Mapping[str, Any]) -> StoredArray:
         raw = np.asarray(array.fetch(box))
         values = raw.view(raw.dtype.str.replace("i", "u")) if unsigned else raw
         missing = np.isin(raw, np.array(gaps, raw.dtype if raw.dtype.kind == "f" else float))
-        if limits:
-            missing |= (values < low) | (values > high)
-        return np.where(missing, np.nan, values.astype(dtype) * scale + offset if packing else values)
+        unpacked = values.astype(dtype) * scale + offset if packing else values
+        if limits:  # Floats beside packed integers are in physical units, as in the NCEP reanalysis.
+            limited = unpacked if raw.dtype.kind != "f" and limits[0].dtype.kind == "f" else values
+            missing |= (limited < low) | (limited > high)
+        return np.where(missing, np.nan, unpacked)
 
     array = replace(array, unit=_text(attributes.get("units", "")).partition(" since ")[0])
     gaps, packing = numbers("_FillValue", "missing_value"), numbers("scale_factor", "add_offset")

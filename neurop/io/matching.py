@@ -8,10 +8,9 @@ import numpy as np
 
 from neurop.errors import InputError
 from neurop.files import PathLike
+from neurop.io.coordinates import SECONDS
 from neurop.io.fields import Fields, Keys, listed, read_fields
 from neurop.spec import Spec
-
-SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
 
 @dataclass(frozen=True)
@@ -53,11 +52,14 @@ class Setup:
         return fields
 
     def _ordered(self, *named: Keys | None) -> dict[str, list[str]]:
+        """A key of the training file takes its place there, and others fill the rest in their order."""
         keys = dict(zip(("input", "target", "given"), map(listed, named), strict=True))
-        for role, asked in keys.items():
+        for role in keys:
             for source in ["target"] * bool(self.spec.steps) + [role]:  # A target may be the next input.
-                if sorted(own := [key for key, _ in self.keys.get(source, [])]) == sorted(asked):
-                    keys[role] = own
+                own, asked = [key for key, _ in self.keys.get(source, [])], keys[role]
+                new = [key for key in asked if key not in own]
+                if len(own) == len(asked) and len(new) == sum(key not in asked for key in own):
+                    keys[role] = [key if key in asked else new.pop(0) for key in own]
         return keys
 
     def layout(self, *named: Keys | None) -> str | None:

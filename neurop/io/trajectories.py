@@ -48,7 +48,7 @@ def _peaks(state: np.ndarray) -> np.ndarray:
 
 
 def _continues(state: np.ndarray, targets: np.ndarray, expected: bool) -> bool:
-    """Whether the step from `state` to the first frame is like the next one, in values and in slopes."""
+    """Whether the step from `state` to the first frame is like the next, in values, slopes and spectrum."""
     frames = np.concatenate([state[:64, None], targets[:64, :2]], axis=1, dtype=float)
     if frames.shape[1] < 3:
         return expected
@@ -57,8 +57,10 @@ def _continues(state: np.ndarray, targets: np.ndarray, expected: bool) -> bool:
     energy = np.vecdot(first, first)
     if (np.vecdot(before, first) > energy).all() and (np.vecdot(second, second) < energy).all():
         return True
-    for values in frames, np.diff(frames):
+    # A quickly travelling wave is far from its last frame, but keeps its spectrum.
+    spectra = np.abs(np.fft.rfft(frames - frames.mean(axis=-1, keepdims=True)))
+    for values, slack in (frames, 1e-6), (np.diff(frames), 1e-6), (spectra, 0.02):
         jump, step = np.sqrt((np.diff(values, axis=1) ** 2).mean((0, *range(3, frames.ndim))))
-        if (jump > 2.5 * step + 1e-6 * _peaks(values[:, 1])).any():
+        if (jump > 2.5 * step + slack * _peaks(values[:, 1])).any():
             return False
     return expected or bool(np.std(frames[:, 1] - frames[:, 0]) < np.std(frames[:, 1]))

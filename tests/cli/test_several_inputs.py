@@ -134,6 +134,8 @@ def test_training_and_scoring_roll_out_the_same_frames_and_forcing(neurop, refus
     assert "takes 2 frames, but the input holds 1" in refused(f"{predict} first --given nu --given f")
     assert "nothing to predict" in refused(f"{line} --set history=7 --out other")
     assert "is the training data" in refused(f"{line} --validation data.npz --out other")
+    assert "overlaps it" in refused(f"{line} --validation data.npz --limit 3 --out other")
+    assert "own input" in refused(f"{predict} first --given nu --given f --out own.py --overwrite")
     np.savez("held", u=u / 2, f=f, nu=np.arange(6.0))
     assert "does not apply" in refused(
         f"{line} --validation held.npz --set validation_fraction=0.2 --out other"
@@ -159,11 +161,11 @@ def test_an_input_of_several_frames_is_fed_and_never_scored(neurop, refused, opt
 
 def test_several_inputs_and_targets_are_channels_in_the_order_of_training(neurop, refused):
     a, b = normal(2, 8, 16)
-    np.savez("data", a=a, b=b, nu=np.arange(8.0), u=a + b, v=a - b)
+    np.savez("data", a=a, b=b, b_test=b, nu=np.arange(8.0), u=a + b, v=a - b)
     line = "train data.npz --input a --input nu --input b --target u --target v --no-figures --set epochs=0"
     assert "does not apply without" in refused(f"{line} --set history=2 --out run")
     assert neurop(f"{line} --set depth=1 --out run")[0] == 0
-    assert neurop("predict run data.npz --input b --input a --input nu --out p.npz")[0] == 0
+    assert neurop("predict run data.npz --input b_test --input a --input nu --out p.npz")[0] == 0
     expected = io.load("run")(np.stack([a, np.arange(8.0)[:, None] + 0 * a, b], 1))
     np.testing.assert_allclose(prediction(), np.moveaxis(expected, 1, -1), atol=1e-5)
     assert "takes 3 channel(s)" in refused("predict run data.npz --input a --input b --out p.npz")
@@ -197,6 +199,15 @@ def test_another_domain_or_step_is_converted_where_that_is_exact_and_else_refuse
     np.testing.assert_array_equal(prediction(), expected[..., ::-1])
     assert trained.evaluate(trained.read("other.npz", "u", "u")).metrics == pytest.approx(scores)
 
+    np.savez("other", u=u[:, :4], x=X, t=4 * times)  # The times go on past the frames.
+    assert "by 0.4" in refused("predict run other.npz --input u --out p.npz")
+    assert "times do not fit" in refused(f"evaluate run other.npz {keys} --out scores")
+    np.savez("other", u=u[0, ::2], x=X, t=times[::2])
+    assert "--layout nx or tx" in refused("predict run other.npz --input u --out p.npz")
+    np.testing.assert_allclose(
+        trained.predict(trained.read("other.npz", "u", layout="tx")), expected[:1], atol=1e-5
+    )
+
     for x, t, cause in (2 * X, times, "from 0 to 2"), (X, 4 * times, "by 0.4"), (X, 1.5 * times, "by 0.15"):
         np.savez("other", u=u, x=x, t=t)
         assert cause in refused("predict run other.npz --input u --out p.npz")
@@ -217,6 +228,23 @@ def test_on_a_finer_grid_a_smooth_answer_that_moves_is_interpolated_and_a_rough_
         predict(np.stack([smooth, rough])[:, None])[:, 0], [smooth, 1.05 * rough], atol=1e-9
     )
     np.testing.assert_allclose(predict(np.ones((1, 1, 23, 23))), 1.05)  # It lacks the training points.
+
+
+@pytest.mark.parametrize(("grid", "points"), [("periodic", 64), ("nodes", 61), ("centres", 48)])
+def test_an_exact_operator_keeps_its_answer_to_detail_that_the_training_grid_misses(grid, points):
+    def diffused(fields):
+        (x,), waves = mesh(fields.shape[2:], grid), np.arange(fields.shape[-1])
+        if grid == "periodic":
+            return np.fft.ifft(
+                np.fft.fft(fields) * np.exp(-0.3 * np.minimum(waves, len(x) - waves) ** 2)
+            ).real
+        cosines = np.cos(np.pi * np.outer(waves, x))
+        return fields @ np.linalg.inv(cosines) * np.exp(-0.1 * waves**2) @ cosines
+
+    rough = normal(20, 1, points).astype(float)
+    np.testing.assert_array_equal(
+        on_finer_grids(diffused, Spec(shape=(16,), grid=grid))(rough), diffused(rough)
+    )
 
 
 def test_a_resumed_run_keeps_its_padding(neurop):

@@ -318,6 +318,10 @@ def test_a_single_run_needs_no_sample_axis(read, layout):
         ((3, 8, 8), {"t": 8, "x": 8}, True, "ambiguous; choose --layout ntx or nxt", "nxt"),
         ((5, 3, 8), {"t": 5, "x": 8}, True, "choose --layout tyx or tcx|tnx", "tnx"),
         ((3, 8, 12, 8), {"t": 8, "x": 12, "y": 8}, True, "ambiguous.*ntxy", "ntxy"),
+        ((6, 5, 8), {"t": 6}, True, "fit two axes; choose --layout ntx or tnx", "tnx"),
+        ((5, 8, 8), {"x": 8, "y": 8}, True, "choose --layout ntx or tyx", "tyx"),
+        ((3, 5, 6, 8), {"x": 8}, True, "choose --layout ntcx or ntyx", "ntyx"),
+        ((3, 2, 6, 8, 5), {"x": 8, "y": 6}, True, "choose --layout ntyxc or ncyxt", "ncyxt"),
         ((3, 8, 8, 5), {"t": 50}, True, "stored times do not fit", "nyxt"),
         ((3, 2, 8), {"x": 8}, False, "choose --layout nyx or ncx", "ncx"),
         ((3, 5, 8, 8), {"t": 5, "x": 8, "y": 8}, False, "channels or time", "ncyx"),
@@ -346,6 +350,42 @@ def test_a_models_layout_yields_only_to_the_file(read):
     assert read(noise(3, 6, 8), more=axes, **options).input_layout == "nyx"
 
 
-def test_uneven_times_are_refused(read):
-    with pytest.raises(InputError, match="'t' is not evenly spaced"):
-        read(noise(3, 5, 8), noise(3, 5, 8), more={"t": np.arange(5) ** 2}, layout="ntx")
+@pytest.mark.parametrize(
+    "times",
+    [np.arange(5) ** 2, 1.7e9 + 60 * np.array([0, 1, 2, 5, 6]), np.outer([1, 2, 3], np.arange(5))],
+    ids=["squares", "a gap in seconds since 1970", "a step for each sample"],
+)
+def test_uneven_times_are_refused(read, times):
+    with pytest.raises(InputError, match=r"'t' is not .*resample"):
+        read(noise(3, 5, 8), noise(3, 5, 8), more={"t": times}, layout="ntx")
+
+
+@pytest.mark.parametrize(
+    ("more", "step"),
+    [
+        ({"t": np.arange(5) / 2 + np.arange(3)[:, None]}, 0.5),
+        ({"t": np.datetime64("2020-01-01") + np.arange(5)}, 86400),
+        ({"Time": np.arange(5)[:, None]}, 1),
+        ({"X": np.arange(8) / 8}, None),
+    ],
+    ids=["for each sample", "dates", "a column", "a capital"],
+)
+def test_coordinates_in_other_forms_state_the_axes_too(read, more, step):
+    fields = read(noise(3, 8, 5), noise(3, 8, 5), more=more, trajectories=True)
+    assert (fields.target_layout, fields.time_step) == ("nxt", step)
+
+
+def test_times_in_a_group_above_or_among_the_given_still_count(write_arrays):
+    path = write_arrays("plain.h5", **{"train/fields/u": noise(3, 8, 5), "train/t": np.arange(5) / 2})
+    fields = read_fields(path, "train/fields/u", "train/fields/u", given="train/t", trajectories=True)
+    assert (fields.layout, fields.time_step) == ("nxt,nxt,t", 0.5)
+
+
+def test_time_as_an_axis_of_the_grid_is_part_of_the_domain(read):
+    axes = {"x": np.linspace(0, 2, 8), "t": np.linspace(0, 5, 6)}
+    assert read(noise(3, 6, 8), -noise(3, 6, 8), more=axes).domain == ((0, 5), (0, 2))
+
+
+def test_one_vector_serves_the_square_grid_of_a_single_run(read):
+    axes = {"x": np.arange(8) / 8, "t": np.arange(5)}
+    assert read(noise(5, 8, 8), noise(5, 8, 8), more=axes, trajectories=True).target_layout == "tyx"

@@ -65,6 +65,23 @@ def test_netcdf_times_are_one_run_or_else_the_samples(write_netcdf):
     assert_array_equal([fields.inputs[:, 0], fields.targets[:, 0]], RUNS[:2])
 
 
+def test_netcdf_time_is_known_by_its_unit_and_one_level_is_no_grid_axis(write_netcdf):
+    dates = {"date": ("date", 6.0 * np.arange(5), {"units": "hours since 2020-01-01"})}
+    path = write_netcdf({"u": (("run", "level", "x", "date"), RUNS[:, :, :1].transpose(0, 2, 3, 1))}, dates)
+    fields = read_fields(path, "u", "u", trajectories=True)
+    assert_array_equal(fields.targets, RUNS[:, :, :1])
+    assert (fields.time_step, fields.time_unit) == (6, "hours")
+
+
+def test_the_valid_range_of_packed_values_may_be_in_physical_units(path):
+    with h5py.File(path, "w") as file:
+        file["air"] = np.round((KELVIN - 500) * 100).astype("i2")
+        file["air"].attrs.update(scale_factor=0.01, add_offset=500.0, valid_range=[185.0, 296.0])
+    assert_allclose(read_fields(path, "air", limit=3).inputs[:, 0], KELVIN[:3], atol=6e-3)
+    with pytest.raises(InputError, match="NaN in sample 3"):
+        read_fields(path, "air")
+
+
 def test_netcdf_values_are_unpacked_and_gaps_refused(write_netcdf):
     holed = np.where(KELVIN > 296, np.nan, KELVIN)
     packing = {"dtype": "i2", "scale_factor": 1e-3, "add_offset": 290.0, "_FillValue": -32767}

@@ -35,7 +35,7 @@ def test_keys_are_stacked_and_numbers_spread(saved, numbers, layout):
 def test_numbers_alone_may_be_the_input(saved):
     path = saved(nu=noise(16), three=noise(16, 3), u=noise(16, 16))
     assert_array_equal(read_fields(path, "nu", "u", stride=2).inputs, noise(16)[:, None, None] + np.zeros(8))
-    with pytest.raises(InputError, match="--layout"):
+    with pytest.raises(InputError, match=r"--layout nc,nx$"):
         read_fields(path, "three", "u")
     assert_array_equal(read_fields(path, "three", "u", layout="nc,nx").inputs[..., 5], noise(16, 3))
 
@@ -81,6 +81,22 @@ def test_what_is_given_is_never_copied_for_each_frame(saved, shape, read_as):
 def test_what_is_given_must_fit(saved, frames, given, cause):
     with pytest.raises(InputError, match=cause):
         read_fields(saved(u=waves(frames), g=given), "u", "u", given=["g"], trajectories=True)
+
+
+def test_one_target_among_several_is_never_handed_over(saved):
+    path = saved(u=waves(5), v=waves(5, speed=-0.05))
+    with pytest.raises(InputError, match="its own target"):
+        read_fields(path, ["u", "v"], ["u", "v"], given="u", trajectories=True)
+    with pytest.raises(InputError, match="its own target"):
+        read_fields(path, "u", ["u", "v"])
+
+
+def test_a_quick_wave_is_told_from_another_field(saved):
+    whole = noise(6, 1, 1, seed=1) * waves(5, speed=0.2)
+    path = saved(first=whole[:, 0], other=whole[::-1, 0], u=whole[:, 1:])
+    assert_array_equal(read_fields(path, "first", "u", trajectories=True).targets[:, :, 0], whole)
+    with pytest.raises(InputError, match="--given"):
+        read_fields(path, "other", "u", trajectories=True)
 
 
 def test_several_fields_make_one_state(saved):
