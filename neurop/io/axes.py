@@ -49,10 +49,12 @@ class Part:
         return any(self.marks.get(letter) for letter in set(layout) - self.placed(layout))
 
 
-def leader(parts: list[Part]) -> Part:
+def leader(parts: list[Part], dimensions: int | None = None) -> Part:
     """The array whose axes are settled first: the simplest target, or else the simplest input field."""
     rank = {"target": 0, "input": 1, "given": 2}
-    return min(parts, key=lambda part: (rank[part.role], not part.is_field, part.rank))
+    return min(
+        parts, key=lambda part: (rank[part.role], not part.is_field, part.rank == dimensions, part.rank)
+    )
 
 
 def stacked(parts: list[Part], role: str) -> str:
@@ -94,7 +96,7 @@ class AxisSolver:
         if not fitting:
             found = "; ".join([f"read as {_spelled(each)}, {faults[each]}" for each in faults][:2])
             hint = ", or use --trajectories" * (not self.timed and lead.rank > self.parts[0].rank)
-            hint += self._as_numbers(options, layout)
+            hint += self._unusual(options, layout)
             self._refuse(f"{found or 'the axes do not match'}; name the axes with --layout{hint}")
         if fitting[1:]:
             self._refuse(f"the axes are ambiguous; choose --layout {' or '.join(map(_spelled, fitting))}")
@@ -105,13 +107,17 @@ class AxisSolver:
         if not asked:
             self._refuse_guesses(_spelled(fitting[0]))
 
-    def _as_numbers(self, options: list[list[str]], leading: str) -> str:
-        """The option that reads a matrix that fits no grid as several numbers for each sample."""
-        lengths = self.lead.array.shape[1:]
-        numbers = (["nc"] * (p.rank == 2 and p.array.shape[1] not in lengths) for p in self.parts)
-        readings = itertools.product(*map(list.__add__, options, numbers))
+    def _unusual(self, options: list[list[str]], leading: str) -> str:
+        """The option that reads an input as several numbers for each sample, or as one field for all."""
+        shared, lengths = re.sub("[ntc]", "", leading), self.lead.array.shape[1:]
+        more = (
+            [shared] * (part.rank == len(shared))
+            + ["nc"] * (part.rank == 2 and part.array.shape[1] not in lengths)
+            for part in self.parts
+        )
+        readings = itertools.product(*map(list.__add__, options, more))
         reading = next((each for each in readings if not self._conflict(each, leading)), None)
-        return f"; several numbers for each sample are --layout {','.join(reading)}" if reading else ""
+        return f"; what fits is --layout {','.join(reading)}" if reading else ""
 
     def _forms(self, option: str | None) -> dict[Part, list[str]]:
         """What `--layout` leaves for each part: channels may be absent, and so may an input's time."""
@@ -206,10 +212,12 @@ class AxisSolver:
         main, grid = self.lead.sizes(leading), grid_axes(leading)
         shown = " x ".join(str(main[axis]) for axis in grid)
         counts = {"input": 0, "target": 0, "given": 0}
+        paired = any("n" in each for p, each in zip(self.parts, reading, strict=True) if p.role == "input")
         for part, layout in zip(self.parts, reading, strict=True):
             sizes, own = part.sizes(layout), grid_axes(layout)
             counts[part.role] += sizes["c"]
-            if sizes["n"] != main["n"] and (sizes["n"] > 1 or part.role != "given"):
+            beside = part.role == "input" and "n" not in layout and paired and not self.timed
+            if sizes["n"] != main["n"] and (sizes["n"] > 1 or not (beside or part.role == "given")):
                 return f"the sample counts differ: {sizes['n']} and {main['n']}"
             spread = part.role == ("given" if self.timed else "input")
             if self.timed and part.role == "input" and not own:

@@ -99,7 +99,7 @@ def read_fields(
         what = f"{path}: " + " and ".join(dict.fromkeys(f"{p.key!r} {p.array.shape}" for p in parts))
         if len({tuple(arrays.samples(part.key)) for part in parts if "*" in part.key}) > 1:
             raise InputError(f"{what}: these keys match different groups, so their samples would not pair up")
-        lead = leader(parts)
+        lead = leader(parts, dimensions)
         vectors = coordinates.find_vectors(arrays, lead, parts)
         lead.marks = coordinates.fitting_axes(lead, parts[0], vectors)
         AxisSolver(what, parts, lead, trajectories, dimensions, channels).solve(layout, default_layout)

@@ -55,7 +55,7 @@ def test_train_evaluate_and_predict_in_odd_units_and_at_another_resolution(neuro
     assert "trained on a grid of kind periodic" in refused(
         "predict run fine.npz --input a --grid nodes --out guess.npz"
     )
-    assert "is not a prediction" in refused("predict run fine.npz --input a --out fine.npz")
+    assert "is not a prediction" in refused("predict run fine.npz --input a --out other.npz")
     assert "is a folder" in refused("predict run fine.npz --input a --out run --overwrite")
     assert "cannot write fine.npz/guess" in refused("predict run fine.npz --input a --out fine.npz/guess")
     assert neurop("predict run fine.npz --input a --trajectories --steps 2 --out guess.npz")[0] == 0

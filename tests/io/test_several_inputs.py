@@ -32,6 +32,18 @@ def test_keys_are_stacked_and_numbers_spread(saved, numbers, layout):
     assert_array_equal(to_layout(fields.targets, fields.target_layout), np.stack([u, v], -1), strict=True)
 
 
+def test_an_input_may_be_one_field_for_all_samples(saved):
+    path = saved(a=noise(5, 6, 8), mask=noise(6, 8), u=-noise(5, 6, 8))
+    with pytest.raises(InputError, match="--layout yx,nyx,nyx"):
+        read_fields(path, ["mask", "a"], "u")
+    inputs = read_fields(path, ["mask", "a"], "u", layout="yx,nyx,nyx").inputs
+    assert_array_equal(inputs, np.stack(np.broadcast_arrays(noise(6, 8), noise(5, 6, 8)), 1))
+    again = read_fields(path, ["mask", "a"], default_layout="yx,nyx", dimensions=2, channels=2)
+    assert_array_equal(again.inputs, inputs)
+    with pytest.raises(InputError, match="sample counts differ"):
+        read_fields(path, "mask", "u", layout="yx,nyx")
+
+
 def test_numbers_alone_may_be_the_input(saved):
     path = saved(nu=noise(16), three=noise(16, 3), u=noise(16, 16))
     assert_array_equal(read_fields(path, "nu", "u", stride=2).inputs, noise(16)[:, None, None] + np.zeros(8))
