@@ -43,8 +43,10 @@ class Arrays(Mapping[str, StoredArray]):
 
     def samples(self, key: str) -> list[str]:
         """What `*` stands for in each array that matches, with numbers in their order: 2 before 10."""
+        if "*" not in key:
+            return []
         pattern = re.compile(re.escape(key.lstrip("/")).replace(r"\*", "([^/]*)", 1))
-        found = [match[1] for match in map(pattern.fullmatch, self) if match] if "*" in key else []
+        found = [match[1] for match in map(pattern.fullmatch, self) if match]
         return sorted(found, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(30), name))
 
     def _matches(self, key: str) -> list[str]:

@@ -43,9 +43,12 @@ def find_vectors(arrays: Arrays, lead: Part, parts: list[Part]) -> dict[str, Vec
     """The coordinates beside `lead` or in a group above, by the letter of their axis or else by its name."""
     found: dict[str, Vector] = {}
     names, fields = [name for name in lead.array.names if name], {p.key for p in parts if p.role != "given"}
-    groups = PurePosixPath(lead.key.lstrip("/")).parents
-    for group, inner, name in itertools.product(groups, ("", "grid", "dimensions"), [*names, *_USUAL_KEYS]):
-        axis, key = LETTERS.get(name.lower(), name), str(group / inner / name)
+    parents = PurePosixPath(lead.key.lstrip("/")).parents
+    groups = [
+        f"{parent / inner}/".removeprefix("./") for parent in parents for inner in ("", "grid", "dimensions")
+    ]
+    for group, name in itertools.product(groups, [*names, *_USUAL_KEYS]):
+        axis, key = LETTERS.get(name.lower(), name), group + name
         if axis not in (*found, "n", "c") and key in arrays and key not in fields:
             array, stated = arrays[key], name in names or name.endswith("-coordinate")
             unit = "seconds" if array.dtype.kind == "M" else array.unit
