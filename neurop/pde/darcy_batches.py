@@ -1,7 +1,6 @@
 """Running a Darcy method on any number of samples, in chunks that bound memory and stay in cache."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from neurop.chunks import Chunks
+from neurop.parallel import cores
 from neurop.pde import darcy_cg, darcy_direct, darcy_sparse
 from neurop.pde.darcy_operator import Interior, Nodes, peak
 
@@ -152,8 +152,7 @@ def _ceiling(numerator: int, denominator: int) -> int:
 
 
 def _workers(a: np.ndarray) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, _NODES_IN_FLIGHT // a[0].size))
+    return max(1, min(len(cores()), _NODES_IN_FLIGHT // a[0].size))
 
 
 def _run_all(run: Callable[[int], None], jobs: Sequence[int], workers: int) -> None:

@@ -1,6 +1,5 @@
 """The machine and the libraries that a measurement was made with."""
 
-import os
 import platform
 import sys
 from importlib.metadata import version
@@ -12,6 +11,7 @@ import numpy as np
 
 import neurop
 from neurop import git
+from neurop.parallel import cores
 from neurop.profiling.program import current_device
 
 
@@ -20,12 +20,12 @@ def gpus() -> list[Any]:
 
 
 def _hardware() -> str:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     device = current_device()
     # Of all that tells processors apart, it is their vector instructions that change the rounding.
     vectors = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", [])[-1:]
     processor = " ".join([platform.machine(), *vectors])
-    return f"{processor}, {cores} cores" + ("" if device.platform == "cpu" else f", {device.device_kind}")
+    accelerator = "" if device.platform == "cpu" else f", {device.device_kind}"
+    return f"{processor}, {len(cores())} cores{accelerator}"
 
 
 def describe(root: Path) -> dict[str, Any]:
